@@ -7,6 +7,7 @@
 package ptxgen
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/warpbell/warpbell/ptxgen/ir"
@@ -51,8 +52,12 @@ func Build(name string, threads int, body func(b *Builder)) (kernel *Kernel, err
 	stmts := b.collect(func() { body(b) })
 	b.kernel.Body = b.entry
 	b.kernel.Body = append(b.kernel.Body, stmts...)
-	if err := b.kernel.Verify(); err != nil {
-		return nil, err
+	var fault *ir.Error
+	if errors.As(b.kernel.Verify(), &fault) {
+		if fault.Pos == (ir.Pos{}) { // the name or the threads are at fault
+			fault.Pos = ir.Here()
+		}
+		return nil, fault
 	}
 	return b.kernel, nil
 }
@@ -71,11 +76,25 @@ func (b *Builder) collect(f func()) []ir.Stmt {
 	return stmts
 }
 
-func (b *Builder) add(s ir.Stmt) { *b.body = append(*b.body, s) }
+// mustBeOpen keeps a finished kernel from being changed through a value or a Builder that outlived its Build.
+func (b *Builder) mustBeOpen() {
+	if b.body == nil {
+		failf("a value of kernel %s is used in another kernel", b.kernel.Name)
+	}
+}
 
-func (b *Builder) atEntry(f func()) { b.entry = append(b.entry, b.collect(f)...) }
+func (b *Builder) add(s ir.Stmt) {
+	b.mustBeOpen()
+	*b.body = append(*b.body, s)
+}
+
+func (b *Builder) atEntry(f func()) {
+	b.mustBeOpen()
+	b.entry = append(b.entry, b.collect(f)...)
+}
 
 func (b *Builder) newReg(t ir.Type) value {
+	b.mustBeOpen()
 	b.kernel.Regs = append(b.kernel.Regs, t)
 	return value{b: b, op: ir.Operand{Reg: ir.Reg(len(b.kernel.Regs) - 1)}, typ: t}
 }
@@ -130,10 +149,10 @@ func (b *Builder) Shared(bytes, align int) Shared {
 		failf("shared memory of %d bytes aligned to %d: want a power of two up to 128", bytes, align)
 	}
 	start := (b.kernel.SharedBytes + align - 1) &^ (align - 1)
-	b.kernel.SharedBytes = start + bytes
-	if b.kernel.SharedBytes > ir.MaxSharedBytes {
-		failf("shared memory comes to %d bytes; a block has %d", b.kernel.SharedBytes, ir.MaxSharedBytes)
+	if bytes > ir.MaxSharedBytes-start {
+		failf("shared memory comes to %d bytes; a block has %d", uint(start+bytes), ir.MaxSharedBytes)
 	}
+	b.kernel.SharedBytes = start + bytes
 	return Shared{base: b.special(ir.SharedBase)}.AddN(start)
 }
 

@@ -12,13 +12,17 @@ type Exit struct {
 func (e Exit) Now() { e.leave(ir.NoReg) }
 
 // If leaves in the lanes where p holds.
-func (e Exit) If(p Pred) { e.leave(p.builder().own(p.value).Reg) }
+func (e Exit) If(p Pred) { e.leave(e.builder().own(p.value).Reg) }
 
 func (e Exit) leave(cond ir.Reg) {
+	e.builder().add(&ir.Break{Label: e.label, Cond: cond, Pos: ir.Here()})
+}
+
+func (e Exit) builder() *Builder {
 	if e.b == nil {
 		failf("an Exit is used that no scope or loop handed out")
 	}
-	e.b.add(&ir.Break{Label: e.label, Cond: cond, Pos: ir.Here()})
+	return e.b
 }
 
 // If runs then in the lanes where p holds.
