@@ -1,0 +1,137 @@
+package reference
+
+import (
+	"bytes"
+	"math"
+
+	"github.com/warpbell/warpbell/internal/numfmt"
+)
+
+// JudgeCast adds to acc the error of q*scales, the cast of src's row x. The
+// bound is max(|x|/16, scale * 2^-10) * (1 + 1e-5). A NaN must stay one, and an
+// infinity must saturate.
+func JudgeCast(acc *Accuracy, src Source, x []numfmt.BF16, q []numfmt.E4M3, scales []float32) {
+	acc.Elements += int64(len(x))
+	for g := range ScaleGroups(len(x)) {
+		codes, scale := group(q, g), float64(scales[g])
+		for i, v := range group(x, g) {
+			got, want := float64(float64(codes[i].Float32())*scale), float64(v.Float32())
+			bound := max(math.Abs(want)/16, scale*0x1p-10) * (1 + 1e-5)
+			if finite(got) && acc.unremarkable(got, want, bound) {
+				continue
+			}
+			s := Sample{Source: src, Channel: g*ScaleGroup + i, Got: got, Want: want}
+			if finite(got) && finite(want) {
+				s.Bound = bound
+				acc.observe(s)
+				continue
+			}
+			if math.IsInf(want, 0) {
+				s.Want = math.Copysign(numfmt.MaxE4M3, want) * scale
+			}
+			acc.observeSpecial(s)
+		}
+	}
+}
+
+// exactSum is one channel of a combine in float64, with the terms of its bound.
+type exactSum struct {
+	partial, total float64
+	magnitudes     float64 // sum of |y|
+	remote         float64 // sum of |partial| over remote nodes
+}
+
+// Judge adds to acc the error of got, src's combined row, against a float64 sum
+// of the returned rows and the biases. The bound is
+//
+//	2^-8 |sum| + K * 2^-23 * sum|y| + 2^-8 |partial sum| for each remote node.
+//
+// Where got or the sum is not finite, as after an overflow, there is no error to
+// measure and the outcome depends on the order, so got must be what Combine gives.
+func (c *Combiner) Judge(acc *Accuracy, got []numfmt.BF16, src Source, returned Returned, biases ...[]numfmt.BF16) {
+	c.sumExactly(src, returned, biases)
+	acc.Elements += int64(len(c.exact))
+	perMagnitude := float64(c.routing.topo.TopK) * 0x1p-23
+	combined := false
+	for i, h := range got[:len(c.exact)] {
+		e, value := &c.exact[i], float64(h.Float32())
+		bound := float64(0x1p-8*(math.Abs(e.total)+e.remote)) + float64(perMagnitude*e.magnitudes)
+		if acc.unremarkable(value, e.total, bound) {
+			continue
+		}
+		s := Sample{Source: src, Channel: i, Got: value, Want: e.total}
+		if finite(value) && finite(e.total) {
+			s.Bound = bound
+			acc.observe(s)
+			continue
+		}
+		if !combined {
+			c.Combine(c.ordered, src, returned, biases...)
+			combined = true
+		}
+		s.Want = float64(c.ordered[i].Float32())
+		acc.observeSpecial(s)
+	}
+}
+
+func (c *Combiner) sumExactly(src Source, returned Returned, biases [][]numfmt.BF16) {
+	clear(c.exact)
+	for node, dests := range c.routing.byNode(src) {
+		for _, d := range dests {
+			addExactly(c.exact, returned(d))
+		}
+		closePartial(c.exact, node != c.routing.topo.nodeOf(src.Rank))
+	}
+	for _, bias := range biases {
+		if bias != nil {
+			addExactly(c.exact, bias)
+			closePartial(c.exact, false)
+		}
+	}
+}
+
+func addExactly(sums []exactSum, row []numfmt.BF16) {
+	for i, h := range row[:len(sums)] {
+		y := float64(h.Float32())
+		sums[i].partial += y
+		sums[i].magnitudes += math.Abs(y)
+	}
+}
+
+func closePartial(sums []exactSum, remote bool) {
+	for i := range sums {
+		e := &sums[i]
+		if remote {
+			e.remote += math.Abs(e.partial)
+		}
+		e.total += e.partial
+		e.partial = 0
+	}
+}
+
+// FirstDifference returns the first index at which got and want differ in bits
+// or one of them ends, or -1 if there is none. All NaNs compare equal; +0 and -0
+// do not.
+func FirstDifference[T numfmt.Number](got, want []T) int {
+	if bytes.Equal(numfmt.Bytes(got), numfmt.Bytes(want)) {
+		return -1
+	}
+	n := min(len(got), len(want))
+	for i := range n {
+		same := bytes.Equal(numfmt.Bytes(got[i:i+1]), numfmt.Bytes(want[i:i+1]))
+		if !same && (!isNaN(got[i]) || !isNaN(want[i])) {
+			return i
+		}
+	}
+	if len(got) != len(want) {
+		return n
+	}
+	return -1
+}
+
+func isNaN[T numfmt.Number](v T) bool {
+	if small, ok := any(v).(interface{ IsNaN() bool }); ok {
+		return small.IsNaN()
+	}
+	return math.IsNaN(float64(v))
+}
