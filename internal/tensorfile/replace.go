@@ -1,0 +1,101 @@
+package tensorfile
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// CheckWritable reports now, before any long work, whether [Write] would be
+// allowed to write path. It leaves nothing behind.
+func CheckWritable(path string) error {
+	d, err := newDraft(path)
+	if err == nil {
+		d.discard()
+	}
+	return writeError(path, err)
+}
+
+// replace makes path hold what fill writes, or leaves it untouched.
+func replace(path string, fill func(io.Writer) error) error {
+	d, err := newDraft(path)
+	if err != nil {
+		return err
+	}
+	defer d.discard()
+	if err := fill(d.file); err != nil {
+		return err
+	}
+	return cause(d.commit())
+}
+
+// draft is a temporary file beside the target that it will replace.
+type draft struct {
+	file   *os.File
+	target string
+}
+
+func newDraft(path string) (*draft, error) {
+	target, existing, err := resolve(path)
+	if err != nil {
+		return nil, cause(err)
+	}
+	dir, _ := filepath.Split(target)
+	// os.CreateTemp would make the result private, whatever the umask.
+	file, err := os.OpenFile(dir+".tensors-"+rand.Text()+".tmp", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
+		return nil, fmt.Errorf("no file can be created in %s: %w", filepath.Clean(dir), cause(err))
+	}
+	if existing != nil {
+		_ = file.Chmod(existing.Mode().Perm()) // some file systems have no modes
+	}
+	return &draft{file, target}, nil
+}
+
+// resolve returns the file that path stands for, with its status if it exists.
+// A rename alone would replace a symbolic link, a device or a read-only file.
+func resolve(path string) (string, fs.FileInfo, error) {
+	if path == "" {
+		return "", nil, errors.New("the file name is empty")
+	}
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+		return path, nil, nil
+	}
+	info, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil, errors.New("it is a symbolic link to a missing file: name the file itself")
+	}
+	if err != nil {
+		return "", nil, err
+	}
+	if err := checkRegular(info); err != nil {
+		return "", nil, err
+	}
+	if err := unix.Access(path, unix.W_OK); err != nil {
+		return "", nil, err
+	}
+	target, err := filepath.EvalSymlinks(path)
+	return target, info, err
+}
+
+func (d *draft) commit() error {
+	if err := d.file.Sync(); err != nil {
+		return err
+	}
+	if err := d.file.Close(); err != nil {
+		return err
+	}
+	return os.Rename(d.file.Name(), d.target)
+}
+
+// discard does nothing after a successful commit.
+func (d *draft) discard() {
+	_ = d.file.Close()
+	_ = os.Remove(d.file.Name())
+}
