@@ -1,7 +1,6 @@
 package tensorfile
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -10,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"unicode/utf8"
+
+	"github.com/warpbell/warpbell/internal/strictjson"
 )
 
 const (
@@ -37,7 +38,7 @@ func parseHeader(text []byte, dataSize int64) (header, error) {
 	if err := json.Unmarshal(text, new(json.RawMessage)); err != nil {
 		return header{}, fmt.Errorf("the header is not valid JSON (%w): the file is damaged", err)
 	}
-	members, err := parseObject(text)
+	members, err := strictjson.Object(text)
 	if err != nil {
 		return header{}, fmt.Errorf("the header: %w", err)
 	}
@@ -54,35 +55,9 @@ func parseHeader(text []byte, dataSize int64) (header, error) {
 	return h, h.checkCoverage(dataSize)
 }
 
-// parseObject splits valid JSON into its members. Unlike json.Unmarshal, it
-// refuses a repeated key.
-func parseObject(text []byte) (map[string]json.RawMessage, error) {
-	dec := json.NewDecoder(bytes.NewReader(text))
-	if open, err := dec.Token(); err != nil || open != json.Delim('{') {
-		return nil, errors.New("not a JSON object")
-	}
-	members := map[string]json.RawMessage{}
-	for dec.More() {
-		token, err := dec.Token()
-		if err != nil {
-			return nil, err
-		}
-		key, _ := token.(string)
-		if members[key] != nil {
-			return nil, fmt.Errorf("%.100q appears twice", key)
-		}
-		var value json.RawMessage
-		if err := dec.Decode(&value); err != nil {
-			return nil, err
-		}
-		members[key] = value
-	}
-	return members, nil
-}
-
 func parseEntry(name string, text []byte) (entry, error) {
 	e := entry{Info: Info{Name: name}}
-	fields, err := parseObject(text)
+	fields, err := strictjson.Object(text)
 	if err != nil {
 		return e, err
 	}

@@ -1,0 +1,117 @@
+package workload
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+const maxLoadsSize = 32 << 20
+
+// ReadLoads returns the per-expert counts that spec, FILE[:KEY/KEY...], names.
+//
+// FILE holds JSON, in UTF-8 or UTF-16. Each KEY picks a member of an object, or
+// an element of an array by its index, and together they lead to an array with a
+// non-negative number for each expert. File names may hold colons and keys may
+// hold slashes: the longest that exists is taken.
+func ReadLoads(spec string, experts, topK int) ([]float64, error) {
+	path, keys := splitSpec(spec)
+	if path == "" {
+		return nil, fmt.Errorf("loads %q: no file is named: use FILE or FILE:KEY/KEY", spec)
+	}
+	loads, err := readCounts(path, keys)
+	if err == nil {
+		err = checkLoads(loads, experts, topK)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("loads %s: %w", spec, err)
+	}
+	return loads, nil
+}
+
+func splitSpec(spec string) (path, keys string) {
+	for end := len(spec); end >= 0; end = strings.LastIndexByte(spec[:end], ':') {
+		path, keys = spec[:end], strings.TrimPrefix(spec[end:], ":")
+		if _, err := os.Lstat(path); err == nil {
+			break
+		}
+	}
+	return path, keys
+}
+
+func readCounts(path, keys string) ([]float64, error) {
+	content, err := readSmallFile(path)
+	if err != nil {
+		return nil, err
+	}
+	root, err := parseJSON(toUTF8(content))
+	if err != nil {
+		return nil, err
+	}
+	return selectCounts(root, keys)
+}
+
+func readSmallFile(path string) ([]byte, error) {
+	// Checked before opening, which for a named pipe would wait for a writer.
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is a directory, pipe or device: name a JSON file", path)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	content, err := io.ReadAll(io.LimitReader(file, maxLoadsSize+1))
+	if len(content) > maxLoadsSize {
+		return nil, fmt.Errorf("the file is larger than %d MiB: save just the counts to a file of their own", maxLoadsSize>>20)
+	}
+	return content, err
+}
+
+// toUTF8 decodes UTF-16 and drops a byte-order mark. JSON starts with an ASCII
+// character, so even unmarked UTF-16 shows itself by a zero byte.
+func toUTF8(b []byte) []byte {
+	var order binary.ByteOrder
+	switch {
+	case len(b) < 2:
+	case b[0] == 0xFF && b[1] == 0xFE, b[1] == 0:
+		order = binary.LittleEndian
+	case b[0] == 0xFE && b[1] == 0xFF, b[0] == 0:
+		order = binary.BigEndian
+	}
+	if order != nil && len(b)%2 == 0 {
+		units := make([]uint16, len(b)/2)
+		for i := range units {
+			units[i] = order.Uint16(b[2*i:])
+		}
+		b = []byte(string(utf16.Decode(units)))
+	}
+	return bytes.TrimPrefix(b, []byte("\uFEFF"))
+}
+
+func parseJSON(text []byte) (json.RawMessage, error) {
+	const want = `it must be JSON such as [5, 0, 3, ...] or {"layer": [5, 0, 3, ...]}`
+	if len(bytes.TrimSpace(text)) == 0 {
+		return nil, errors.New("the file is empty: " + want)
+	}
+	var root json.RawMessage
+	err := json.Unmarshal(text, &root)
+	syntax, ok := errors.AsType[*json.SyntaxError](err)
+	if !ok {
+		return root, err
+	}
+	if !utf8.Valid(text) || bytes.ContainsRune(text, 0) {
+		return nil, errors.New("the file is not UTF-8 or UTF-16 text: " + want)
+	}
+	before := text[:max(syntax.Offset-1, 0)]
+	line := 1 + bytes.Count(before, []byte("\n"))
+	column := 1 + utf8.RuneCount(before[bytes.LastIndexByte(before, '\n')+1:])
+	return nil, fmt.Errorf("line %d, column %d: %w: %s", line, column, err, want)
+}
