@@ -1,0 +1,126 @@
+package ibgda
+
+import (
+	"github.com/warpbell/warpbell/internal/mlx5"
+	"github.com/warpbell/warpbell/ptxgen"
+	"github.com/warpbell/warpbell/ptxgen/warp"
+)
+
+// Await waits until the Post that returned ticket has completed. Its sources are then free.
+// An error completion aborts the kernel with [ReasonCompletionError].
+func (q Queue) Await(w warp.Waiter, ticket ptxgen.U64) {
+	q.await(w, ticket, warp.IsLeader(q.b), ReasonCompletion)
+}
+
+// Quiet waits until all that was posted before has completed. Each active lane may hold a queue of its own.
+func (q Queue) Quiet(w warp.Waiter, active ptxgen.Pred) {
+	q.b.SyncWarp() // the leader's last post, before another lane asks how far posting has come
+	posted := q.field(entryPublished).LoadU64(ptxgen.Acquire(ptxgen.GPU), ptxgen.When(active))
+	q.await(w, posted, active, ReasonCompletion)
+}
+
+// Check takes the completions that have come, without waiting, and aborts the kernel if one is an error. A warp that
+// waits for a peer's answer calls it, so that a failed request is not taken for a slow peer. Each active lane may
+// hold a queue of its own.
+func (q Queue) Check(w warp.Waiter, active ptxgen.Pred) {
+	q.progress(w, q.b.U64(^uint64(0)), active)
+}
+
+func (q Queue) await(w warp.Waiter, ticket ptxgen.U64, active ptxgen.Pred, reason warp.Reason) {
+	w.Until(func() (ptxgen.Pred, warp.Cause) {
+		why := q.cause(reason, ticket)
+		why.Seen = q.progress(w, ticket, active)
+		return active.And(why.Seen.Lt(ticket)), why
+	})
+}
+
+// progress returns how many blocks have completed, asking the NIC only if the known count is below want.
+func (q Queue) progress(w warp.Waiter, want ptxgen.U64, active ptxgen.Pred) ptxgen.U64 {
+	b := q.b
+	known := q.field(entryCompleted).LoadU64(ptxgen.Acquire(ptxgen.GPU), ptxgen.When(active))
+	p := polled{completed: ptxgen.NewVar(known), syndrome: ptxgen.NewVar(b.U64(noSyndrome))}
+	b.If(active.And(known.Lt(want)), func() {
+		if q.opts.Completions == Collapsed {
+			q.pollCollapsed(p)
+		} else {
+			q.pollRing(p)
+		}
+	})
+	why := q.cause(ReasonCompletionError, p.completed.Get())
+	why.Seen = p.syndrome.Get()
+	w.FailIf(why.Seen.NeN(noSyndrome), why)
+	return p.completed.Get()
+}
+
+const noSyndrome = 0x100
+
+// polled is what a lane has learnt from a completion queue.
+type polled struct{ completed, syndrome ptxgen.Var[ptxgen.U64] }
+
+// completion is an entry whose last word has been acquired.
+type completion struct {
+	at   ptxgen.Global
+	tail ptxgen.U32
+}
+
+func (q Queue) readCompletion(at ptxgen.Global) completion {
+	return completion{at, mlx5.Swap(q.b, at.AddN(mlx5.CompletionTail).LoadU32(ptxgen.Acquire(q.opts.Scope)))}
+}
+
+func (c completion) kind() ptxgen.U32 { return c.tail.ShrN(4).AndN(0xf) }
+
+// take accounts for a valid entry, and reports whether it was a success.
+func (q Queue) take(c completion, p polled) ptxgen.Pred {
+	ok := c.kind().EqN(mlx5.KindSent)
+	q.b.IfElse(ok, func() {
+		// The entry has only 16 bits of the index. A count read before it is never ahead of it, so widening that
+		// count can fall short, which is harmless, but never overshoot.
+		known := p.completed.Get()
+		p.completed.Set(known.Add(c.tail.ShrN(16).AddN(1).Sub(known.U32()).AndN(mlx5.IndexMask).U64()))
+	}, func() {
+		word := c.at.AddN(mlx5.CompletionSyndrome).LoadU32(ptxgen.Relaxed(q.opts.Scope))
+		p.syndrome.Set(mlx5.Swap(q.b, word).AndN(0xff).U64())
+	})
+	return ok
+}
+
+func (q Queue) pollCollapsed(p polled) {
+	b := q.b
+	known, c := p.completed.Get(), q.readCompletion(q.pointer(entryCompletions))
+	b.If(c.kind().NeN(mlx5.KindInvalid), func() {
+		q.take(c, p)
+		b.If(p.completed.Get().Gt(known), func() {
+			ptxgen.Atomic(q.field(entryCompleted), ptxgen.Max, p.completed.Get(), ptxgen.Release(ptxgen.GPU))
+		})
+	})
+}
+
+// pollRing takes all ready entries, unless another warp is doing so. An error entry is left for everyone to see.
+func (q Queue) pollRing(p polled) {
+	b, depth := q.b, q.opts.Depth
+	ring := q.pointer(entryCompletions)
+	peek := func(n ptxgen.U32) (completion, ptxgen.Pred) {
+		c := q.readCompletion(ring.Index(n.RemN(depth), mlx5.CompletionBytes))
+		return c, c.kind().NeN(mlx5.KindInvalid).And(c.tail.AndN(1).Eq(n.DivN(depth).AndN(1)))
+	}
+	b.Scope(func(skip ptxgen.Exit) {
+		_, ready := peek(q.field(entryConsumed).LoadU32(ptxgen.Relaxed(ptxgen.GPU)))
+		skip.If(ready.Not())
+		skip.If(ptxgen.CompareAndSwap(q.field(entryLock), b.U32(0), b.U32(1), ptxgen.Acquire(ptxgen.GPU)).NeN(0))
+
+		p.completed.Set(q.field(entryCompleted).LoadU64(ptxgen.Relaxed(ptxgen.GPU)))
+		consumed := ptxgen.NewVar(q.field(entryConsumed).LoadU32(ptxgen.Relaxed(ptxgen.GPU)))
+		b.Loop(func(drained ptxgen.Exit) {
+			c, ready := peek(consumed.Get())
+			drained.If(ready.Not())
+			drained.If(q.take(c, p).Not())
+			consumed.Set(consumed.Get().AddN(1))
+		})
+		q.field(entryConsumed).Store(consumed.Get(), ptxgen.Relaxed(ptxgen.GPU))
+		q.pointer(entryCompletionRecord).AddN(mlx5.RecordConsumed).
+			Store(mlx5.Swap(b, consumed.Get().AndN(mlx5.ConsumedMask)), ptxgen.Relaxed(q.opts.Scope))
+		// The record, before the posts that the new count makes room for: their completions need these entries.
+		q.field(entryCompleted).Store(p.completed.Get(), ptxgen.Release(ptxgen.GPU))
+		q.field(entryLock).Store(b.U32(0), ptxgen.Release(ptxgen.GPU)) // pairs with the acquire above
+	})
+}

@@ -1,0 +1,60 @@
+// Package ibgda lets GPU threads drive a NIC: they write mlx5 work requests into send rings, ring doorbells and read
+// completions. An engine, such as package loopback, stands behind the rings; kernels do not know which.
+//
+// On the host, a [Plan] gives every queue pair one owner, an engine makes a [QueuePair] for each, and [EncodeTable]
+// lays them out for the GPU. In a kernel, [OpenTable] finds a [Queue], and a warp posts a [Put] and a [Signal] to it.
+//
+// The NIC touches one window of memory per rank. Requests name places in it by offset.
+package ibgda
+
+import (
+	"fmt"
+
+	"github.com/warpbell/warpbell/internal/mlx5"
+	"github.com/warpbell/warpbell/ptxgen"
+)
+
+// WindowReserved is how many bytes at the start of a window belong to this package: the NIC writes the old value
+// of every fetch-add there.
+const WindowReserved = 128
+
+// Placement says where rings, doorbell records and completions live.
+type Placement uint8
+
+// The placements.
+const (
+	OnDevice Placement = iota
+	OnHost             // pinned host memory
+)
+
+// CompletionKind is the form of a completion queue.
+type CompletionKind uint8
+
+const (
+	// Ring is an ordinary completion queue, as long as the send ring. It keeps the syndrome of the first error.
+	Ring CompletionKind = iota
+	// Collapsed is one entry that the NIC keeps overwriting. It is cheaper to poll, but the flushes that follow an
+	// error overwrite its syndrome.
+	Collapsed
+)
+
+// Options are what kernels and an engine must agree on.
+type Options struct {
+	Depth       int // blocks in a send ring: a power of two from 2 to 32768
+	Placement   Placement
+	Scope       ptxgen.Scope // of the fences before a doorbell: GPU or Sys, and Sys for rings OnHost
+	Completions CompletionKind
+}
+
+// Validate reports what is wrong with o.
+func (o Options) Validate() error {
+	switch {
+	case o.Depth < 2 || o.Depth > mlx5.MaxDepth || o.Depth&(o.Depth-1) != 0:
+		return fmt.Errorf("a queue depth of %d: want a power of two from 2 to %d", o.Depth, mlx5.MaxDepth)
+	case o.Placement > OnHost || o.Completions > Collapsed:
+		return fmt.Errorf("unknown ring placement %d or completion kind %d", o.Placement, o.Completions)
+	case o.Scope != ptxgen.Sys && (o.Scope != ptxgen.GPU || o.Placement == OnHost):
+		return fmt.Errorf("the doorbell's fence scope must be Sys, or GPU with rings on the device")
+	}
+	return nil
+}

@@ -1,0 +1,106 @@
+package loopback
+
+import (
+	"github.com/warpbell/warpbell/internal/mlx5"
+	"github.com/warpbell/warpbell/ptxgen"
+	"github.com/warpbell/warpbell/ptxgen/warp"
+)
+
+// segment is an address, a length and a key.
+type segment struct {
+	address    ptxgen.U64
+	bytes, key ptxgen.U32
+}
+
+// request is a decoded work request. Every lane holds the same one.
+type request struct {
+	index, opcode         ptxgen.U32
+	wellFormed, signalled ptxgen.Pred
+	write, inline, atomic ptxgen.Pred
+	local, remote         segment
+	addend                ptxgen.U64
+	payload               ptxgen.Global // where a write's bytes are
+}
+
+// fetch decodes the request at a block of the ring. The engine takes requests of one block, as a queue pair made
+// with one gather entry and 28 inline bytes does.
+func (p pair) fetch(index ptxgen.U32) request {
+	b := p.Builder
+	block := p.queue.AddN(queueRing).Index(index.RemN(p.opts.Depth), mlx5.BlockBytes)
+	var seg [4][]ptxgen.U32
+	for i := range seg {
+		seg[i] = block.AddN(i * mlx5.SegmentBytes).LoadVec(4)
+	}
+	first, second := mlx5.Swap(b, seg[0][0]), mlx5.Swap(b, seg[0][1])
+	segments, length := second.AndN(mlx5.SegmentsMask), mlx5.Swap(b, seg[2][0])
+
+	r := request{index: index.AndN(mlx5.IndexMask), opcode: first.AndN(0xff)}
+	r.signalled = mlx5.Swap(b, seg[0][2]).AndN(mlx5.FlagSignalled).NeN(0)
+	r.atomic = r.opcode.EqN(mlx5.OpFetchAdd)
+	r.write = r.opcode.EqN(mlx5.OpWrite).And(segments.GtN(2))
+	r.inline = r.write.And(length.GeN(mlx5.InlineFlag))
+	r.addend = mlx5.Join(b, seg[2][0], seg[2][1])
+
+	data := func(i int) ptxgen.U32 { return ptxgen.Select(r.atomic, seg[3][i], seg[2][i]) }
+	bytes := mlx5.Swap(b, data(0)).AndN(mlx5.InlineFlag - 1)
+	bytes = ptxgen.Select(bytes.EqN(0).And(r.inline.Not()), b.U32(1<<31), bytes) // as on hardware
+	r.local = segment{mlx5.Join(b, data(2), data(3)), bytes, mlx5.Swap(b, data(1))}
+	r.remote = segment{mlx5.Join(b, seg[1][0], seg[1][1]), bytes, mlx5.Swap(b, seg[1][2])}
+	r.payload = ptxgen.GlobalAt(ptxgen.Select(r.inline, block.AddN(2*mlx5.SegmentBytes+4).Addr(), r.local.address))
+
+	inlineFits := bytes.LeN(mlx5.MaxInline).And(segments.Eq(bytes.AddN(4 + mlx5.SegmentBytes - 1).DivN(mlx5.SegmentBytes).AddN(2)))
+	shaped := r.opcode.EqN(mlx5.OpNop).And(segments.GeN(1)).And(segments.LeN(4)).
+		Or(r.opcode.EqN(mlx5.OpWrite).And(segments.EqN(2))).
+		Or(r.write.And(ptxgen.Select(r.inline, inlineFits, segments.EqN(3)))).
+		Or(r.atomic.And(segments.EqN(4)))
+	r.wellFormed = shaped.And(first.ShrN(8).Eq(r.index)).And(second.ShrN(8).Eq(p.context.AddN(contextNumber).LoadU32()))
+	return r
+}
+
+// refuses reports whether s has the wrong key or lies outside w. No sum here can wrap.
+func (w window) refuses(s segment) ptxgen.Pred {
+	offset := s.address.Sub(w.start)
+	return s.key.Ne(w.key).Or(offset.Gt(w.bytes)).Or(s.bytes.U64().Gt(w.bytes.Sub(offset)))
+}
+
+// check returns the syndrome that a NIC would give r, or zero.
+func (p pair) check(r request) ptxgen.U32 {
+	remote := window{
+		p.context.AddN(contextRemoteStart).LoadU64(),
+		p.context.AddN(contextRemoteBytes).LoadU64(),
+		p.context.AddN(contextRemoteKey).LoadU32(),
+	}
+	moves := r.write.Or(r.atomic)
+	syndrome := p.U32(0)
+	rule := func(broken ptxgen.Pred, s mlx5.Syndrome) {
+		syndrome = ptxgen.Select(syndrome.EqN(0).And(broken), p.U32(int(s)), syndrome)
+	}
+	rule(r.wellFormed.Not(), mlx5.LocalOperation)
+	rule(r.atomic.And(r.local.bytes.NeN(8)), mlx5.LocalLength)
+	rule(moves.And(r.inline.Not()).And(p.local.refuses(r.local)), mlx5.LocalProtection)
+	rule(r.atomic.And(r.remote.address.RemN(8).NeN(0)), mlx5.RemoteInvalid)
+	rule(moves.And(remote.refuses(r.remote)), mlx5.RemoteAccess)
+	return syndrome
+}
+
+// execute does a checked request. Its effects are complete, for the leader to release, when it returns.
+func (p pair) execute(r request) {
+	b, target := p.Builder, ptxgen.GlobalAt(r.remote.address)
+	b.If(r.write, func() {
+		bytes := r.remote.bytes
+		aligned := r.remote.address.Or(r.payload.Addr()).U32().Or(bytes).RemN(ptxgen.BulkAlign).EqN(0)
+		b.IfElse(aligned, func() {
+			p.copier.Copy(warp.Transfer{Src: r.payload, Bytes: bytes, Dst: target, Active: warp.IsLeader(b)})
+		}, func() {
+			warp.Copy(b, target, r.payload, bytes, 1)
+		})
+		p.copier.Settle()
+	})
+	b.If(r.atomic, func() {
+		// Earlier writes of this queue pair, before the count that the peer acquires.
+		old := ptxgen.Atomic(target, ptxgen.Sum, r.addend, ptxgen.Release(ptxgen.Sys), ptxgen.When(warp.IsLeader(b))).FromLaneN(0)
+		// A byte a lane, because the place for the old value need not be aligned.
+		ptxgen.GlobalAt(r.local.address).Index(b.Lane(), 1).
+			StoreU8(old.Shr(b.Lane().MulN(8)).U32(), ptxgen.Relaxed(ptxgen.GPU), ptxgen.When(b.Lane().LtN(8)))
+	})
+}

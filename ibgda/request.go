@@ -1,0 +1,70 @@
+package ibgda
+
+import (
+	"github.com/warpbell/warpbell/internal/mlx5"
+	"github.com/warpbell/warpbell/ptxgen"
+)
+
+// Request is a work request that takes one block of the ring. Its operands are those of the warp's leader.
+type Request struct {
+	opcode int
+	remote ptxgen.U64
+	// body returns the words after the remote-address segment, and how many segments the request has in all.
+	body func(q Queue) (words []ptxgen.U32, segments ptxgen.U32)
+}
+
+// Put writes bytes, fewer than 2^31, from an offset of this rank's window to an offset of the peer's.
+// The source must stay as it is until the request completes.
+func Put(remote, local ptxgen.U64, bytes ptxgen.U32) Request {
+	return Request{mlx5.OpWrite, remote, func(q Queue) ([]ptxgen.U32, ptxgen.U32) {
+		// An empty write has no data segment, because there a length of 0 means 2 GiB.
+		return q.dataSegment(local, bytes), bytes.NeN(0).U32().AddN(2)
+	}}
+}
+
+// PutInline writes up to seven words, which travel in the request itself, to an offset of the peer's window.
+func PutInline(remote ptxgen.U64, words ...ptxgen.U32) Request {
+	if 4*len(words) > mlx5.MaxInline {
+		panic("ibgda: PutInline takes at most seven words")
+	}
+	return Request{mlx5.OpWrite, remote, func(q Queue) ([]ptxgen.U32, ptxgen.U32) {
+		body := append([]ptxgen.U32{mlx5.Swap(q.b, q.b.U32(mlx5.InlineFlag+4*len(words)))}, words...)
+		for len(body)%4 != 0 {
+			body = append(body, q.b.U32(0))
+		}
+		return body, q.b.U32(2 + len(body)/4)
+	}}
+}
+
+// Signal adds to the 8-byte counter at an offset of the peer's window. Whoever acquires the new count sees all that
+// was posted before on the same queue, and nothing is promised about other queues.
+func Signal(remote, addend ptxgen.U64) Request {
+	return Request{mlx5.OpFetchAdd, remote, func(q Queue) ([]ptxgen.U32, ptxgen.U32) {
+		b := q.b
+		hi, lo := mlx5.Split(b, addend)
+		return append([]ptxgen.U32{hi, lo, b.U32(0), b.U32(0)}, q.dataSegment(b.U64(0), b.U32(8))...), b.U32(4)
+	}}
+}
+
+func (q Queue) dataSegment(local ptxgen.U64, bytes ptxgen.U32) []ptxgen.U32 {
+	hi, lo := mlx5.Split(q.b, q.field(entryLocal).LoadU64().Add(local))
+	return []ptxgen.U32{mlx5.Swap(q.b, bytes), mlx5.Swap(q.b, q.field(entryLocalKey).LoadU32()), hi, lo}
+}
+
+// header is the first two words of a control segment, which a doorbell repeats.
+func (q Queue) header(index ptxgen.U64, opcode int, segments ptxgen.U32) (first, second ptxgen.U32) {
+	return mlx5.Swap(q.b, index.U32().AndN(mlx5.IndexMask).ShlN(8).OrN(opcode)),
+		mlx5.Swap(q.b, q.field(entryNumber).LoadU32().ShlN(8).Or(segments))
+}
+
+// encode returns the words of r as the request with that index.
+func (q Queue) encode(r Request, index ptxgen.U64, flags int) []ptxgen.U32 {
+	b := q.b
+	body, segments := r.body(q)
+	first, second := q.header(index, r.opcode, segments)
+	hi, lo := mlx5.Split(b, q.field(entryRemote).LoadU64().Add(r.remote))
+	return append([]ptxgen.U32{
+		first, second, mlx5.Swap(b, b.U32(flags)), b.U32(0),
+		hi, lo, mlx5.Swap(b, q.field(entryRemoteKey).LoadU32()), b.U32(0),
+	}, body...)
+}

@@ -1,0 +1,126 @@
+package ibgda
+
+import (
+	"encoding/binary"
+
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/ptxgen"
+)
+
+// QPNumber is the NIC's 24-bit name for a queue pair.
+type QPNumber uint32
+
+// Key lets the NIC touch a window.
+type Key uint32
+
+// Address is an address as the NIC knows it.
+type Address uint64
+
+// Region is a window as the NIC knows it.
+type Region struct {
+	Start Address
+	Key   Key
+}
+
+// QueuePair is a connected queue pair, as an engine made it. Pointers are as the GPU sees them.
+type QueuePair struct {
+	Number                        QPNumber
+	Ring, Record, Doorbell        gpu.Ptr
+	Completions, CompletionRecord gpu.Ptr
+	Local, Remote                 Region
+}
+
+// A table is a counter, then a directory [SM][role][node] of 4-byte offsets, then one entry a queue pair.
+const (
+	// TableFinished is where a table counts the blocks that have called [Table.Finish], in 8 bytes. An engine that
+	// runs only while kernels do watches it.
+	TableFinished  = 0
+	tableDirectory = 128
+)
+
+// An entry. The host writes its first cache line; the second is the owner's state, and only grows.
+const (
+	entryRing             = 0
+	entryRecord           = 8
+	entryDoorbell         = 16
+	entryCompletions      = 24
+	entryCompletionRecord = 32
+	entryLocal            = 40
+	entryRemote           = 48
+	entryLocalKey         = 56
+	entryRemoteKey        = 60
+	entryNumber           = 64
+	entryPeer             = 68
+
+	entryReserved  = 128 // blocks handed to posting warps
+	entryPublished = 136 // blocks that the doorbell covers
+	entryCompleted = 144 // blocks that the NIC is done with
+	entryConsumed  = 152 // entries taken from a Ring of completions
+	entryLock      = 160 // held while taking them
+
+	entryBytes = 256
+)
+
+// EncodeTable is the table for a checked plan, whose QP i is pairs[i]. It goes in device memory, aligned to 256.
+func EncodeTable(p Plan, pairs []QueuePair) []byte {
+	le := binary.LittleEndian
+	first := (tableDirectory + 4*p.SMs*roleCount*p.Nodes + entryBytes - 1) / entryBytes * entryBytes
+	table := make([]byte, first+len(pairs)*entryBytes)
+	for i, q := range pairs {
+		a, at := p.QPs[i], first+i*entryBytes
+		slot := (a.Owner.SM*roleCount+int(a.Owner.Role))*p.Nodes + int(a.Peer)/p.RanksPerNode
+		le.PutUint32(table[tableDirectory+4*slot:], uint32(at))
+
+		entry := table[at:]
+		le.PutUint64(entry[entryRing:], uint64(q.Ring))
+		le.PutUint64(entry[entryRecord:], uint64(q.Record))
+		le.PutUint64(entry[entryDoorbell:], uint64(q.Doorbell))
+		le.PutUint64(entry[entryCompletions:], uint64(q.Completions))
+		le.PutUint64(entry[entryCompletionRecord:], uint64(q.CompletionRecord))
+		le.PutUint64(entry[entryLocal:], uint64(q.Local.Start))
+		le.PutUint64(entry[entryRemote:], uint64(q.Remote.Start))
+		le.PutUint32(entry[entryLocalKey:], uint32(q.Local.Key))
+		le.PutUint32(entry[entryRemoteKey:], uint32(q.Remote.Key))
+		le.PutUint32(entry[entryNumber:], uint32(q.Number))
+		le.PutUint32(entry[entryPeer:], uint32(a.Peer))
+	}
+	return table
+}
+
+// Table is a rank's queue pairs, in a kernel.
+type Table struct {
+	b     *ptxgen.Builder
+	opts  Options
+	nodes int
+	at    ptxgen.Global
+}
+
+// OpenTable uses the table at an address, which was encoded from a plan for that many nodes. The kernel's grid has
+// one block for each of the plan's SMs.
+func OpenTable(b *ptxgen.Builder, opts Options, nodes int, at ptxgen.Global) Table {
+	return Table{b, opts, nodes, at}
+}
+
+// Queue is the queue pair to another node that this block's role owns.
+func (t Table) Queue(role Role, node ptxgen.U32) Queue {
+	slot := t.b.Block().MulN(roleCount).AddN(int(role)).MulN(t.nodes).Add(node)
+	offset := t.at.AddN(tableDirectory).Index(slot, 4).LoadU32()
+	return Queue{b: t.b, opts: t.opts, entry: t.at.Add(offset.U64())}
+}
+
+// Finish says that this block will post no more in this launch. One thread of every block calls it, once the
+// block's queues are quiet or it has given up.
+func (t Table) Finish() {
+	ptxgen.Atomic(t.at.AddN(TableFinished), ptxgen.Sum, t.b.U64(1), ptxgen.Relaxed(ptxgen.GPU))
+}
+
+// Queue is a queue pair, in a kernel. Its methods are for whole warps of its owner, any number of them at once.
+type Queue struct {
+	b     *ptxgen.Builder
+	opts  Options
+	entry ptxgen.Global
+}
+
+func (q Queue) field(offset int) ptxgen.Global { return q.entry.AddN(offset) }
+
+func (q Queue) pointer(offset int) ptxgen.Global { return ptxgen.GlobalAt(q.field(offset).LoadU64()) }
