@@ -4,6 +4,7 @@
 package loopback
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -30,8 +31,8 @@ type Window struct {
 }
 
 // Register makes a Window of gpu.Peer memory, under a fresh key.
-func Register(start gpu.Ptr, bytes int64) Window {
-	return Window{start, bytes, ibgda.Key(rand.Uint32() | 1)}
+func Register(start gpu.Ptr, size int64) Window {
+	return Window{start, size, ibgda.Key(rand.Uint32() | 1)}
 }
 
 func (w Window) region() ibgda.Region { return ibgda.Region{Start: ibgda.Address(w.Start), Key: w.Key} }
@@ -97,6 +98,7 @@ func (e *Engine) setUp(ctx context.Context, c Config) error {
 
 	local := c.Windows[c.Plan.Rank]
 	state := make([]byte, stateContexts+contextBytes*len(c.Plan.QPs))
+	invalid := bytes.Repeat([]byte{mlx5.CompletionFill}, c.Options.Depth*mlx5.CompletionBytes)
 	for i, a := range c.Plan.QPs {
 		queue, remote := queues.Add(int64(i)*stride), c.Windows[a.Peer]
 		q := ibgda.QueuePair{
@@ -111,9 +113,7 @@ func (e *Engine) setUp(ctx context.Context, c Config) error {
 		}
 		e.pairs = append(e.pairs, q)
 		encodeContext(state[stateContexts+i*contextBytes:], q.Number, remote)
-		o.Do(func() error {
-			return e.stream.Fill(q.Completions, mlx5.CompletionFill, int64(c.Options.Depth)*mlx5.CompletionBytes)
-		})
+		o.Do(func() error { return e.stream.Upload(ctx, q.Completions, invalid) })
 	}
 	e.table = o.Upload(ctx, e.stream, ibgda.EncodeTable(c.Plan, e.pairs))
 	e.launch = gpu.Launch{Func: o.Load(kernel), Blocks: c.SMs, Fabric: true, Args: []uint64{

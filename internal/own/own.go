@@ -83,3 +83,9 @@ func (s *Set) Close() error {
 	s.release = nil
 	return errors.Join(errs...)
 }
+
+// Adopt takes over what another Set holds.
+func (s *Set) Adopt(other *Set) {
+	s.release = append(s.release, other.release...)
+	other.release = nil
+}

@@ -1,0 +1,152 @@
+package ep
+
+import (
+	"fmt"
+
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/kernels"
+)
+
+// Layout queues the work of filling h from a batch's routing. It involves no other rank. Bad routing is kept in the
+// handle, for the dispatch to report on every rank.
+func (b *Buffer) Layout(s gpu.Stream, h *Handle, r Routing) error {
+	if h == nil || h.buf != b {
+		return fmt.Errorf("%w: the handle is not from this buffer's NewHandle, or was released", ErrArgument)
+	}
+	if err := b.enter(s); err != nil {
+		return err
+	}
+	h.tokens, h.verdict = r.Tokens, b.checkRouting(r)
+	if h.verdict.Refusal != kernels.Accepted {
+		return nil
+	}
+	call := kernels.LayoutCall{Handle: h.at, Indices: r.Indices, IndexBytes: r.indexBytes(), Tokens: r.Tokens, Mask: r.Mask}
+	b.args = call.AppendArgs(b.args[:0])
+	if err := s.Launch(b.launch(kernels.LayoutCount)); err != nil {
+		return b.fail(err)
+	}
+	return b.fail(s.Launch(b.launch(kernels.LayoutPlace)))
+}
+
+// Count queues an exchange of counts that moves no rows, so that the caller can read [Handle.Counts] and allocate
+// exactly the Rows that a dispatch needs. It is collective.
+func (b *Buffer) Count(s gpu.Stream, h *Handle) error {
+	call := b.callWith(h)
+	call.Signature = kernels.Signature{Kernel: kernels.DispatchBF16Registered, CountOnly: true}
+	return b.submit(s, &call)
+}
+
+// Dispatch queues the sending of each token to the ranks of its experts, one row to each rank. It is collective.
+// Dispatching again with the same handle, as a backward pass does, puts new data in the same rows.
+//
+// When the call has completed on s, out is whole, and no other rank is using this rank's memory.
+func (b *Buffer) Dispatch(s gpu.Stream, h *Handle, in Tokens, out Rows) error {
+	call := b.callWith(h)
+	b.bind(&call, dispatchKernel(out), in, out)
+	return b.submit(s, &call)
+}
+
+// Combine queues the reverse of h's dispatch: each token gets the sum of its BF16 rows from all ranks, and of their
+// weights if out has Weights. Rows are not multiplied by weights. A token that chose no expert gets zeros. Up to two
+// biases, each BF16 [tokens][Hidden], are added last. It is collective.
+//
+// Sums are in FP32. A node's ranks are added in rising order, each other node's sum is rounded to BF16 for the
+// network, and the nodes are added in rising order.
+func (b *Buffer) Combine(s gpu.Stream, h *Handle, in Rows, out Tokens, biases ...gpu.Ptr) error {
+	call := b.callWith(h)
+	id := kernels.CombineOrdinary
+	if in.Memory == Registered {
+		id = kernels.CombineRegistered
+	}
+	in.Indices = 0
+	b.bind(&call, id, out, in)
+	c := checker{b, &call.Verdict}
+	c.require(in.DType == BF16, argRowsType, notBF16)
+	c.require(len(biases) <= len(call.Biases), argBias, tooManyBiases)
+	copy(call.Biases[:], biases)
+	for _, bias := range biases {
+		c.tensor(argBias, bias, call.Tokens > 0, rowAlign)
+	}
+	return b.submit(s, &call)
+}
+
+func dispatchKernel(r Rows) kernels.ID {
+	switch {
+	case r.DType == FP8 && r.Memory == Registered:
+		return kernels.DispatchFP8Registered
+	case r.DType == FP8:
+		return kernels.DispatchFP8Ordinary
+	case r.Memory == Registered:
+		return kernels.DispatchBF16Registered
+	}
+	return kernels.DispatchBF16Ordinary
+}
+
+func (b *Buffer) callWith(h *Handle) kernels.Call {
+	call := b.base
+	if h == nil || h.buf != b {
+		call.Verdict = b.badArgument(argHandle, foreign)
+		return call
+	}
+	call.Handle, call.Tokens, call.Verdict = h.at, h.tokens, h.verdict
+	call.ExpertAlignment = max(h.ExpertAlignment, 1)
+	checker{b, &call.Verdict}.require(h.ExpertAlignment >= 0 && h.ExpertAlignment <= maxExpertAlignment, argExpertAlignment, outOfRange)
+	return call
+}
+
+// bind puts both sides into a call, and checks them.
+func (b *Buffer) bind(call *kernels.Call, id kernels.ID, t Tokens, r Rows) {
+	if t.Weights == 0 {
+		r.Weights = 0
+	}
+	call.Signature = kernels.Signature{Kernel: id, Weighted: t.Weights != 0, ScaleWords: r.scaleWords(b.shape.Hidden)}
+	call.TokenData, call.TokenScales, call.TokenWeights = t.Data, t.Scales, t.Weights
+	call.RowData, call.RowScales, call.RowIndices, call.RowWeights = r.Data, r.Scales, r.Indices, r.Weights
+	call.Capacity = r.Capacity
+	checker{b, &call.Verdict}.sides(call.Tokens, t, r)
+}
+
+// submit launches a collective call, even a refused one: that is how the other ranks hear of it.
+func (b *Buffer) submit(s gpu.Stream, call *kernels.Call) error {
+	if err := b.enter(s); err != nil {
+		return err
+	}
+	b.args = call.AppendArgs(b.args[:0])
+	launch := b.launch(call.Signature.Kernel)
+	if b.engine != nil {
+		return b.fail(b.engine.Serve(s, launch))
+	}
+	return b.fail(s.Launch(launch))
+}
+
+func (b *Buffer) launch(id kernels.ID) gpu.Launch {
+	return gpu.Launch{Func: b.funcs[id], Blocks: b.shape.SMs, Args: b.args}
+}
+
+// enter orders the next launch on s after the buffer's last.
+func (b *Buffer) enter(s gpu.Stream) error {
+	if err := b.health(); err != nil {
+		return err
+	}
+	if s == nil {
+		return fmt.Errorf("%w: the stream is nil", ErrArgument)
+	}
+	if b.last != nil && b.last != s {
+		if err := b.last.Record(b.moved); err != nil {
+			return b.fail(err)
+		}
+		if err := s.WaitFor(b.moved); err != nil {
+			return b.fail(err)
+		}
+	}
+	b.last = s
+	return nil
+}
+
+// fail breaks the buffer if the device gave an error, because this rank is then out of step with the others.
+func (b *Buffer) fail(err error) error {
+	if err != nil {
+		b.broken = err
+	}
+	return err
+}

@@ -1,0 +1,138 @@
+package ep
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/kernels"
+)
+
+const (
+	rowAlign           = 16
+	maxExpertAlignment = 1 << 20
+)
+
+// A bad argument travels to the other ranks as two numbers: which argument, and what is wrong with it.
+type (
+	argument uint8
+	problem  uint8
+)
+
+const (
+	argHandle argument = iota
+	argExpertAlignment
+	argTokenCount
+	argRoutingIndices
+	argTokenData
+	argTokenScales
+	argTokenWeights
+	argBias
+	argRowsCapacity
+	argRowsType
+	argRowsMemory
+	argRowsScaleWords
+	argRowsData
+	argRowsScales
+	argRowsIndices
+	argRowsWeights
+)
+
+var argumentNames = [...]string{
+	"the handle", "Handle.ExpertAlignment", "Routing.Tokens", "Routing.Indices", "Tokens.Data", "Tokens.Scales",
+	"Tokens.Weights", "a bias", "Rows.Capacity", "Rows.DType", "Rows.Memory", "Rows.ScaleWords", "Rows.Data",
+	"Rows.Scales", "Rows.Indices", "Rows.Weights",
+}
+
+const (
+	missing problem = iota
+	misaligned
+	unregistered
+	outOfRange
+	foreign
+	notLaidOut
+	notBF16
+	tooManyBiases
+	needsFP8
+)
+
+var problemTexts = [...]string{
+	"is 0, but the call needs it",
+	"is not aligned: data and biases need 16 bytes, and other tensors the size of an element",
+	"does not lie within memory from this buffer's AllocRows: use that, lower Capacity, or set Memory to Ordinary",
+	"is out of range",
+	"is not from this buffer's NewHandle, or was released",
+	"has had no Layout",
+	"must be BF16 in combine",
+	"is one too many: combine takes two",
+	"is set, but Rows.DType is not FP8",
+}
+
+func describeArgument(v kernels.Verdict) string {
+	if int(v.Detail) >= len(argumentNames) || uint64(v.Value) >= uint64(len(problemTexts)) {
+		return fmt.Sprintf("argument %d has problem %d", v.Detail, v.Value)
+	}
+	return argumentNames[v.Detail] + " " + problemTexts[v.Value]
+}
+
+func (b *Buffer) badArgument(a argument, p problem) kernels.Verdict {
+	return kernels.Verdict{Refusal: kernels.BadArgument, Rank: b.base.Rank, Detail: uint32(a), Value: int64(p)}
+}
+
+// checker keeps the first thing wrong with a call.
+type checker struct {
+	buf     *Buffer
+	verdict *kernels.Verdict
+}
+
+func (c checker) require(ok bool, a argument, p problem) {
+	if !ok && c.verdict.Refusal == kernels.Accepted {
+		*c.verdict = c.buf.badArgument(a, p)
+	}
+}
+
+// tensor checks an address, unless nothing will be done with it.
+func (c checker) tensor(a argument, p gpu.Ptr, used bool, align int) {
+	c.require(!used || p != 0, a, missing)
+	c.require(!used || p%gpu.Ptr(align) == 0, a, misaligned)
+}
+
+func (c checker) sides(tokens int, t Tokens, r Rows) {
+	s, fp8, weighted := c.buf.shape, r.DType == FP8, t.Weights != 0
+	c.require(r.Capacity >= 0 && r.Capacity <= math.MaxInt32, argRowsCapacity, outOfRange)
+	c.require(r.DType <= FP8, argRowsType, outOfRange)
+	c.require(r.Memory <= Registered, argRowsMemory, outOfRange)
+	c.require(r.ScaleWords >= 0 && r.ScaleWords <= s.ScaleWords(), argRowsScaleWords, outOfRange)
+	c.require(fp8 || t.Scales == 0, argTokenScales, needsFP8)
+	c.tensor(argTokenData, t.Data, tokens > 0, rowAlign)
+	c.tensor(argTokenScales, t.Scales, tokens > 0 && fp8, 4)
+	c.tensor(argTokenWeights, t.Weights, tokens > 0 && weighted, 4)
+
+	large := func(a argument, p gpu.Ptr, used bool, align int, size int64) {
+		used = used && r.Capacity > 0
+		c.tensor(a, p, used, align)
+		c.require(!used || r.Memory != Registered || c.buf.heap.holds(p, size), a, unregistered)
+	}
+	data, scales, indices, weights := r.sizes(s.Hidden, s.TopK)
+	large(argRowsData, r.Data, true, rowAlign, data)
+	large(argRowsScales, r.Scales, fp8, 4, scales)
+	large(argRowsIndices, r.Indices, r.Indices != 0, 8, indices)
+	large(argRowsWeights, r.Weights, weighted, 4, weights)
+}
+
+func (r Routing) indexBytes() int {
+	if r.Int32 {
+		return 4
+	}
+	return 8
+}
+
+func (b *Buffer) checkRouting(r Routing) (v kernels.Verdict) {
+	if limit := b.shape.MaxTokens; r.Tokens > limit {
+		return kernels.Verdict{Refusal: kernels.TooManyTokens, Rank: b.base.Rank, Detail: uint32(limit), Value: int64(r.Tokens)}
+	}
+	c := checker{b, &v}
+	c.require(r.Tokens >= 0, argTokenCount, outOfRange)
+	c.tensor(argRoutingIndices, r.Indices, r.Tokens > 0, r.indexBytes())
+	return v
+}

@@ -1,0 +1,100 @@
+package ep
+
+import (
+	"cmp"
+
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/ibgda"
+	"github.com/warpbell/warpbell/kernels"
+	"github.com/warpbell/warpbell/ptxgen"
+)
+
+// Config describes a Buffer. All of it but RegisteredBytes is the same on every rank.
+type Config struct {
+	MaxTokens int // the most tokens that one rank has in a batch; up to 1048576
+	Hidden    int // a multiple of 8, up to 32768
+	Experts   int // a multiple of the number of ranks, up to 4096
+	TopK      int // up to 32
+
+	// RegisteredBytes is how much memory [Buffer.AllocRows] can hand out. See [Config.RowsBytes].
+	RegisteredBytes int64
+
+	// The rest is tuning, where zero chooses for you.
+
+	SMs         int // that each rank's kernels take
+	ChunkTokens int // the most tokens in one network write
+	RingChunks  int // chunks that one warp may have on their way to one node
+	QueueDepth  int // work requests that a queue pair holds; a power of two
+}
+
+const (
+	defaultSMs         = 16
+	defaultEmulatedSMs = 2
+	defaultQueueDepth  = 64
+	maxEngineSMs       = 4
+)
+
+// Shape is what the kernels of a buffer are generated for, in a job of that topology on such a device. It fills in
+// the tuning that c leaves open, and gives the error that NewBuffer would for a Config that cannot run there.
+func (c Config) Shape(nodes, ranksPerNode int, device gpu.Info) (kernels.Shape, error) {
+	s := kernels.Shape{
+		Nodes: nodes, RanksPerNode: ranksPerNode, SMs: cmp.Or(c.SMs, chooseSMs(nodes, nodes*ranksPerNode, device)),
+		MaxTokens: c.MaxTokens, Hidden: c.Hidden, Experts: c.Experts, TopK: c.TopK,
+		ChunkTokens: cmp.Or(c.ChunkTokens, 1), RingChunks: cmp.Or(c.RingChunks, 2),
+		Queues: ibgda.Options{Depth: cmp.Or(c.QueueDepth, defaultQueueDepth), Scope: ptxgen.GPU},
+	}
+	if err := s.Validate(); err != nil {
+		return s, configErrorf("%v", err)
+	}
+	if c.ChunkTokens == 0 {
+		// There is a ring for each other node, so many nodes get small chunks.
+		s.ChunkTokens = min(4, max(1, 32/nodes), s.TrackTokens())
+	}
+	if c.RegisteredBytes < 0 {
+		return s, configErrorf("RegisteredBytes is %d: it must not be negative", c.RegisteredBytes)
+	}
+	return s, checkResident(s, device)
+}
+
+// engines is 1 if each rank needs a loopback engine, which takes a stream and at least one SM.
+func engines(nodes int) int { return min(nodes-1, 1) }
+
+func chooseSMs(nodes, ranks int, device gpu.Info) int {
+	switch {
+	case device.Emulated:
+		return defaultEmulatedSMs
+	case device.SMs == 0 || ranks < 1:
+		return defaultSMs
+	}
+	return max(1, min(defaultSMs, device.SMs/ranks-engines(nodes)))
+}
+
+// engineSMs gives each rank's engine its share of the SMs that the ranks leave.
+func engineSMs(s kernels.Shape, device gpu.Info) int {
+	return max(1, min(maxEngineSMs, device.SMs/s.Ranks()-s.SMs))
+}
+
+// checkResident refuses ranks that could not all run at once, because they would wait for each other in vain.
+func checkResident(s kernels.Shape, device gpu.Info) error {
+	ranks, engine := s.Ranks(), engines(s.Nodes)
+	with := ""
+	if engine > 0 {
+		with = ", and one each for the loopback engine,"
+	}
+	if need := ranks * (1 + engine); device.Streams > 0 && need > device.Streams {
+		return configErrorf("the ranks cannot all be resident: %d ranks of one stream%s need %d streams at once, and %s runs %d; use at most %d ranks",
+			ranks, with, need, device.Name, device.Streams, device.Streams/(1+engine))
+	}
+	if need := ranks * (s.SMs + engine); device.SMs > 0 && need > device.SMs {
+		return configErrorf("the ranks cannot all be resident: %d ranks of %d SMs%s need %d SMs, and %s has %d; use fewer ranks or at most %d SMs a rank",
+			ranks, s.SMs, with, need, device.Name, device.SMs, max(1, device.SMs/ranks-engine))
+	}
+	return nil
+}
+
+func settingsOf(s kernels.Shape) []setting {
+	return []setting{
+		{"MaxTokens", s.MaxTokens}, {"Hidden", s.Hidden}, {"Experts", s.Experts}, {"TopK", s.TopK}, {"SMs", s.SMs},
+		{"ChunkTokens", s.ChunkTokens}, {"RingChunks", s.RingChunks}, {"QueueDepth", s.Queues.Depth},
+	}
+}

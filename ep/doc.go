@@ -1,0 +1,18 @@
+// Package ep moves tokens to the experts of a mixture-of-experts model and sums the answers back.
+//
+// Every rank makes a [Group] and from it a [Buffer]. Then, for each batch:
+//
+//	buf.Layout(stream, handle, routing)          // which ranks each token goes to
+//	buf.Dispatch(stream, handle, tokens, rows)   // one row for each (token, rank)
+//	...                                          // the experts, on the same stream
+//	buf.Combine(stream, handle, rows, tokens)    // each token's rows, summed
+//	buf.Wait(ctx)                                // only when the host needs to know
+//
+// These calls only queue kernels: they neither allocate nor wait. All but Layout are collective, so every rank makes
+// the same ones in the same order. If any rank's arguments are bad, the call does nothing on any rank, every rank's
+// Wait returns the same [*RefusedError], and the buffer stays usable. If a rank waits too long for another, it gets a
+// [*TimeoutError] and its buffer refuses further calls.
+//
+// Expert e lives on rank e / (Experts / ranks), and the ranks of a node are consecutive. Results are the same bits
+// on every run and on every device.
+package ep

@@ -1,0 +1,91 @@
+package ep
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/internal/own"
+	"github.com/warpbell/warpbell/kernels"
+)
+
+// Handle holds one batch's routing on the device, from [Buffer.Layout] until the next Layout with it. It owns a copy
+// of the indices. Any number can be alive at once.
+type Handle struct {
+	buf     *Buffer // nil once released
+	at      gpu.Ptr
+	tokens  int
+	verdict kernels.Verdict // what the host found wrong with the layout
+
+	// ExpertAlignment rounds up the per-expert counts of later dispatches. It adds no rows. Zero means 1.
+	ExpertAlignment int
+}
+
+// NewHandle returns an empty Handle. It allocates device memory unless one was released before, so make handles
+// ahead of a hot loop.
+func (b *Buffer) NewHandle() (*Handle, error) {
+	if err := b.health(); err != nil {
+		return nil, err
+	}
+	h := &Handle{buf: b, verdict: b.badArgument(argHandle, notLaidOut)}
+	if n := len(b.spare); n > 0 {
+		h.at, b.spare = b.spare[n-1], b.spare[:n-1]
+		return h, nil
+	}
+	memory := own.New(b.group.dev)
+	if h.at = memory.Alloc(b.mem.HandleBytes(), gpu.Private); memory.Err() != nil {
+		return nil, memory.Err()
+	}
+	b.private.Adopt(memory)
+	return h, nil
+}
+
+// Release gives the handle's memory back to its buffer. Calls already queued are not disturbed.
+func (h *Handle) Release() {
+	if h.buf != nil {
+		h.buf.spare = append(h.buf.spare, h.at)
+		h.buf = nil
+	}
+}
+
+// DeviceCounts is where a dispatch leaves, as int32, the number of rows received and the number for each local
+// expert. Kernels later on the stream can read them with no help from the host.
+func (h *Handle) DeviceCounts() (rows, perExpert gpu.Ptr) {
+	if h.buf == nil {
+		return 0, 0
+	}
+	return h.buf.mem.Received(h.at)
+}
+
+// Counts describes a batch on one rank.
+type Counts struct {
+	// This rank's tokens for each rank, node and expert of the job.
+	TokensPerRank, TokensPerNode, TokensPerExpert []int
+	// What the last accepted Dispatch or Count brings to this rank: its rows, and how many of them each local expert has.
+	Rows          int
+	RowsPerExpert []int
+}
+
+// Counts waits for the work on s, which must include the handle's Layout, and copies its counts to the host.
+// If the layout found bad input, the error is the [*RefusedError] that a dispatch would give.
+func (h *Handle) Counts(ctx context.Context, s gpu.Stream) (Counts, error) {
+	b := h.buf
+	if b == nil {
+		return Counts{}, fmt.Errorf("%w: the handle was released", ErrArgument)
+	}
+	if err := b.health(); err != nil {
+		return Counts{}, err
+	}
+	if err := refusal(h.verdict, b.shape); err != nil {
+		return Counts{}, err
+	}
+	sum, err := b.mem.ReadSummary(func(raw []byte) error { return s.Download(ctx, raw, h.at) })
+	if err != nil {
+		return Counts{}, err
+	}
+	sum.Verdict.Rank = b.base.Rank
+	if err := refusal(sum.Verdict, b.shape); err != nil {
+		return Counts{}, err
+	}
+	return Counts{sum.PerRank, sum.PerNode, sum.PerExpert, sum.Rows, sum.ExpertRows}, b.health()
+}

@@ -1,0 +1,99 @@
+package ep
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/warpbell/warpbell/gpu"
+)
+
+const heapAlign = 256
+
+// heap hands out a buffer's registered memory, first fit.
+type heap struct {
+	start gpu.Ptr
+	size  int64
+	used  []span // by rising offset
+}
+
+type span struct{ offset, size int64 }
+
+func (h *heap) alloc(size int64) (gpu.Ptr, bool) {
+	at, i := int64(0), 0
+	for ; i < len(h.used) && h.used[i].offset-at < size; i++ {
+		at = h.used[i].offset + h.used[i].size
+	}
+	if size > h.size-at {
+		return 0, false
+	}
+	h.used = slices.Insert(h.used, i, span{at, size})
+	return h.start.Add(at), true
+}
+
+func (h *heap) free(p gpu.Ptr) bool {
+	i := slices.IndexFunc(h.used, func(s span) bool { return h.start.Add(s.offset) == p })
+	if i >= 0 {
+		h.used = slices.Delete(h.used, i, i+1)
+	}
+	return i >= 0
+}
+
+// holds reports whether the range lies within one allocation.
+func (h *heap) holds(p gpu.Ptr, size int64) bool {
+	offset := int64(p - h.start)
+	return slices.ContainsFunc(h.used, func(s span) bool {
+		return offset >= s.offset && size <= s.offset+s.size-offset
+	})
+}
+
+// packRows lays out the tensors of r from an address on, and returns their size.
+func packRows(r *Rows, at gpu.Ptr, hidden, topK int) (size int64) {
+	next := func(bytes int64) gpu.Ptr {
+		p := at.Add(size)
+		size += (max(bytes, 1) + heapAlign - 1) / heapAlign * heapAlign
+		return p
+	}
+	data, scales, indices, weights := r.sizes(hidden, topK)
+	r.Data, r.Indices, r.Weights = next(data), next(indices), next(weights)
+	if r.DType == FP8 {
+		r.Scales = next(scales)
+	}
+	return size
+}
+
+// RowsBytes is how much of RegisteredBytes one call of [Buffer.AllocRows] takes.
+func (c Config) RowsBytes(capacity int, d DType) int64 {
+	return packRows(&Rows{Capacity: capacity, DType: d}, 0, c.Hidden, c.TopK)
+}
+
+// AllocRows hands out registered Rows with all their tensors, whose contents are unknown. It does not touch the
+// device, and is not collective. No rank receives more than ranks * MaxTokens rows; [Buffer.Count] gives the exact
+// number for a batch.
+func (b *Buffer) AllocRows(capacity int, d DType) (Rows, error) {
+	if err := b.health(); err != nil {
+		return Rows{}, err
+	}
+	if capacity < 0 || capacity > math.MaxInt32 || d > FP8 {
+		return Rows{}, fmt.Errorf("%w: there can be no %d rows of type %d", ErrArgument, capacity, d)
+	}
+	r := Rows{Capacity: capacity, DType: d, Memory: Registered}
+	size := packRows(&r, 0, b.shape.Hidden, b.shape.TopK)
+	at, ok := b.heap.alloc(size)
+	if !ok {
+		return Rows{}, fmt.Errorf("%w: %d rows need %d bytes, and no free run of the buffer's %d registered bytes is that long; raise Config.RegisteredBytes",
+			ErrNoRoom, capacity, size, b.heap.size)
+	}
+	packRows(&r, at, b.shape.Hidden, b.shape.TopK)
+	return r, nil
+}
+
+// FreeRows takes back what AllocRows handed out. Calls already queued may still use it, so use it again only in
+// later calls, or in work that is ordered after them.
+func (b *Buffer) FreeRows(r Rows) error {
+	if !errors.Is(b.broken, ErrClosed) && !b.heap.free(r.Data) {
+		return fmt.Errorf("%w: these rows are not from this buffer's AllocRows, or were freed before", ErrArgument)
+	}
+	return nil
+}

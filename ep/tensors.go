@@ -1,0 +1,96 @@
+package ep
+
+import "github.com/warpbell/warpbell/gpu"
+
+// DType is the element type of a row.
+type DType uint8
+
+// The element types.
+const (
+	BF16 DType = iota
+	FP8        // E4M3, with scales
+)
+
+func (d DType) String() string {
+	if d == FP8 {
+		return "fp8"
+	}
+	return "bf16"
+}
+
+// Memory says who can address a set of Rows.
+type Memory uint8
+
+const (
+	// Ordinary memory is any of the device's. Rows pass through a small staging area on their way.
+	Ordinary Memory = iota
+	// Registered memory comes from [Buffer.AllocRows]. Peers read and write it directly, which is about twice as fast.
+	Registered
+)
+
+func (m Memory) String() string {
+	if m == Registered {
+		return "registered"
+	}
+	return "ordinary"
+}
+
+// Routing is the experts that a batch's tokens chose.
+type Routing struct {
+	Tokens int // may be 0, and may differ by rank
+	// Indices is [Tokens][TopK] int64, or int32 if Int32 is set. An index of -1 means no expert.
+	Indices gpu.Ptr
+	Int32   bool
+	// Mask, if not 0, is filled with [Tokens][ranks] bytes: 1 where the token goes to the rank.
+	Mask gpu.Ptr
+}
+
+// Tokens is a batch with a row for each token: dispatch's input and combine's output. Any device memory will do.
+type Tokens struct {
+	// Data is [tokens][Hidden], aligned to 16 bytes, of the same type as the call's Rows.
+	Data gpu.Ptr
+	// Scales is [tokens][ScaleWords] 4-byte words, for FP8 only.
+	Scales gpu.Ptr
+	// Weights is [tokens][TopK] float32, or 0 for a call without weights. All ranks must choose alike; one with no
+	// tokens gives any address but 0 to say that there are weights.
+	Weights gpu.Ptr
+}
+
+// Rows has a row for each (token, rank) pair that reaches this rank, ordered by source rank and then by token:
+// dispatch's output and combine's input.
+type Rows struct {
+	Capacity int // rows that each tensor has room for
+	// DType, Memory and ScaleWords must be the same on every rank in one call.
+	DType  DType
+	Memory Memory
+	// ScaleWords is the length of an FP8 row's scales, which travel as opaque words. Zero means one for each 128
+	// channels, which is also the most.
+	ScaleWords int
+
+	Data   gpu.Ptr // [Capacity][Hidden], aligned to 16 bytes
+	Scales gpu.Ptr // [Capacity][ScaleWords], for FP8 only
+	// Indices, if not 0, is filled by dispatch with [Capacity][TopK] int64: each row's experts, numbered from this
+	// rank's first, and -1 for those elsewhere and in every unused row.
+	Indices gpu.Ptr
+	// Weights is [Capacity][TopK] float32, used only in a call with weights. Dispatch writes 0 for experts elsewhere.
+	Weights gpu.Ptr
+}
+
+// sizes is the bytes of each tensor of r, in the order of its fields.
+func (r Rows) sizes(hidden, topK int) (data, scales, indices, weights int64) {
+	n := int64(r.Capacity)
+	if r.DType == FP8 {
+		return n * int64(hidden), n * 4 * int64(r.scaleWords(hidden)), n * 8 * int64(topK), n * 4 * int64(topK)
+	}
+	return n * 2 * int64(hidden), 0, n * 8 * int64(topK), n * 4 * int64(topK)
+}
+
+func (r Rows) scaleWords(hidden int) int {
+	switch {
+	case r.DType != FP8:
+		return 0
+	case r.ScaleWords == 0:
+		return (hidden + 127) / 128
+	}
+	return r.ScaleWords
+}

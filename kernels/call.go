@@ -1,0 +1,113 @@
+package kernels
+
+import (
+	"time"
+
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/ibgda"
+	"github.com/warpbell/warpbell/ptxgen"
+)
+
+// Signature is what every rank must agree on for one call.
+type Signature struct {
+	Kernel     ID
+	CountOnly  bool // exchange counts and move no rows
+	Weighted   bool // rows have weights
+	ScaleWords int  // of an FP8 row
+}
+
+const (
+	signatureCountOnly  = 1 << 8
+	signatureWeighted   = 1 << 9
+	signatureScaleShift = 16
+)
+
+func (s Signature) encode() uint64 {
+	word := uint64(s.Kernel) | uint64(s.ScaleWords)<<signatureScaleShift
+	if s.CountOnly {
+		word |= signatureCountOnly
+	}
+	if s.Weighted {
+		word |= signatureWeighted
+	}
+	return word
+}
+
+// DecodeSignature reads a Signature from a [CallsDiffer] verdict.
+func DecodeSignature(word uint32) Signature {
+	return Signature{ID(word), word&signatureCountOnly != 0, word&signatureWeighted != 0, int(word >> signatureScaleShift)}
+}
+
+// Call is the arguments of a dispatch or a combine.
+type Call struct {
+	Arena, Window, Queues, Status gpu.Ptr // the rank's; Queues is its ibgda table
+	Rank                          ibgda.Rank
+	Timeout                       time.Duration // of each wait
+
+	Signature Signature
+	Verdict   Verdict // the host's own, to spread to the other ranks
+	Handle    gpu.Ptr
+	Tokens    int // that the handle was laid out for
+
+	// The small side has a row for each token: dispatch's input, combine's output.
+	TokenData, TokenScales, TokenWeights gpu.Ptr
+	Biases                               [2]gpu.Ptr // combine only; 0 for none
+	// The large side has a row for each (token, rank). It is in the arena unless the kernel is for ordinary memory.
+	RowData, RowScales, RowIndices, RowWeights gpu.Ptr
+	Capacity                                   int // of the large side, in rows
+	ExpertAlignment                            int // at least 1
+}
+
+// AppendArgs appends c as a kernel's arguments, in the order of declareCall.
+func (c *Call) AppendArgs(args []uint64) []uint64 {
+	head, value := c.Verdict.encode()
+	return append(args,
+		uint64(c.Arena), uint64(c.Window), uint64(c.Queues), uint64(c.Status), uint64(c.Rank), uint64(c.Timeout),
+		c.Signature.encode(), head, value, uint64(c.Handle), uint64(c.Tokens),
+		uint64(c.TokenData), uint64(c.TokenScales), uint64(c.TokenWeights), uint64(c.Biases[0]), uint64(c.Biases[1]),
+		uint64(c.RowData), uint64(c.RowScales), uint64(c.RowIndices), uint64(c.RowWeights),
+		uint64(c.Capacity), uint64(c.ExpertAlignment))
+}
+
+// call is a Call in a kernel.
+type call struct {
+	arena, window, queues, status        ptxgen.Global
+	rank                                 ptxgen.U32
+	timeout                              ptxgen.U64
+	signature                            ptxgen.U32
+	hostVerdict                          verdict
+	handle                               ptxgen.Global
+	tokens                               ptxgen.U32
+	tokenData, tokenScales, tokenWeights ptxgen.Global
+	biases                               [2]ptxgen.Global
+	large                                tensors
+	capacity, expertAlignment            ptxgen.U32
+}
+
+// tensors is a rank's large side. An address of 0 stands for a tensor that it does without.
+type tensors [tensorCount]ptxgen.Global
+
+func declareCall(b *ptxgen.Builder) call {
+	return call{
+		arena: b.ParamPtr("arena"), window: b.ParamPtr("window"), queues: b.ParamPtr("queues"), status: b.ParamPtr("status"),
+		rank: b.Param("rank").U32(), timeout: b.Param("timeout"),
+		signature: b.Param("signature").U32(), hostVerdict: verdictOf(b.Param("verdict_head"), b.Param("verdict_value")),
+		handle: b.ParamPtr("handle"), tokens: b.Param("tokens").U32(),
+		tokenData: b.ParamPtr("token_data"), tokenScales: b.ParamPtr("token_scales"), tokenWeights: b.ParamPtr("token_weights"),
+		biases:   [2]ptxgen.Global{b.ParamPtr("bias_0"), b.ParamPtr("bias_1")},
+		large:    tensors{b.ParamPtr("row_data"), b.ParamPtr("row_scales"), b.ParamPtr("row_indices"), b.ParamPtr("row_weights")},
+		capacity: b.Param("capacity").U32(), expertAlignment: b.Param("expert_alignment").U32(),
+	}
+}
+
+func (c *call) countOnly() ptxgen.Pred { return c.signature.AndN(signatureCountOnly).NeN(0) }
+
+func (c *call) weighted() ptxgen.Pred { return c.signature.AndN(signatureWeighted).NeN(0) }
+
+func (c *call) scaleWords() ptxgen.U32 { return c.signature.ShrN(signatureScaleShift) }
+
+func present(p ptxgen.Global) ptxgen.Pred { return p.Addr().NeN(0) }
+
+func choose(p ptxgen.Pred, yes, no ptxgen.Global) ptxgen.Global {
+	return ptxgen.GlobalAt(ptxgen.Select(p, yes.Addr(), no.Addr()))
+}

@@ -1,0 +1,73 @@
+package kernels
+
+import (
+	"encoding/binary"
+
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/ptxgen/warp"
+)
+
+// ArenaBytes is how much of a rank's gpu.Peer arena the kernels keep for themselves: a multiple of 256.
+// What follows is registered memory.
+func (m *Memory) ArenaBytes() int64 { return int64(m.arena.bytes) }
+
+// WindowBytes is the size of the window that the NIC touches. One node needs none.
+func (m *Memory) WindowBytes() int64 { return int64(m.window.bytes) }
+
+// HandleBytes is the size of a handle.
+func (m *Memory) HandleBytes() int64 { return int64(m.handle.bytes) }
+
+// PeerTable is what to write where in an arena, so that its kernels find the arenas of the node's ranks.
+func (m *Memory) PeerTable(arena gpu.Ptr, peers []gpu.Ptr) (at gpu.Ptr, table []byte) {
+	for _, p := range peers {
+		table = binary.LittleEndian.AppendUint64(table, uint64(p))
+	}
+	return m.arena.peers.host(arena), table
+}
+
+// Received is where a handle keeps, as int32, the number of rows received and the number for each local expert.
+func (m *Memory) Received(handle gpu.Ptr) (rows, perExpert gpu.Ptr) {
+	return m.handle.rows.host(handle), m.handle.expertRows.host(handle)
+}
+
+// Summary is the counts in a handle.
+type Summary struct {
+	Verdict                     Verdict // of layout, with Rank left at 0
+	PerRank, PerNode, PerExpert []int
+	Rows                        int
+	ExpertRows                  []int
+}
+
+// ReadSummary decodes the start of a handle, which read must copy into the slice that it is given.
+func (m *Memory) ReadSummary(read func([]byte) error) (Summary, error) {
+	h, s, le := &m.handle, m.shape, binary.LittleEndian
+	raw := make([]byte, h.summaryBytes)
+	if err := read(raw); err != nil {
+		return Summary{}, err
+	}
+	counts := func(a array, n int) []int {
+		out := make([]int, n)
+		for i := range out {
+			out[i] = int(le.Uint32(raw[a.start+i*a.stride:]))
+		}
+		return out
+	}
+	return Summary{
+		Verdict:    decodeVerdict(le.Uint64(raw[h.verdict.start:]), le.Uint64(raw[h.verdict.start+8:])),
+		PerRank:    counts(h.perRank, s.Ranks()),
+		PerNode:    counts(h.perNode, s.Nodes),
+		PerExpert:  counts(h.perExpert, s.Experts),
+		Rows:       counts(h.rows, 1)[0],
+		ExpertRows: counts(h.expertRows, s.LocalExperts()),
+	}, nil
+}
+
+// ReadFailure reports the failure in a status page, if any. After one, the rank's kernels do nothing.
+func ReadFailure(status gpu.HostMemory) (warp.Failure, bool) {
+	return warp.ReadFailure(func(offset int) uint64 { return status.Word(statusFailure + offset).Load() })
+}
+
+// TakeVerdict returns why a call was refused, the first since the last TakeVerdict. No kernel may be running.
+func TakeVerdict(status gpu.HostMemory) Verdict {
+	return decodeVerdict(status.Word(statusVerdict).Swap(0), status.Word(statusVerdict+8).Load())
+}

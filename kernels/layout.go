@@ -1,0 +1,67 @@
+package kernels
+
+import (
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/ptxgen"
+)
+
+// LayoutCall is the arguments of [LayoutCount] and then [LayoutPlace], which together turn a batch's indices into
+// counts and routes. They are two launches so that neither waits for anything.
+type LayoutCall struct {
+	Handle     gpu.Ptr
+	Indices    gpu.Ptr // [Tokens][TopK]
+	IndexBytes int     // 4 or 8
+	Tokens     int
+	Mask       gpu.Ptr // [Tokens][ranks] bytes to fill, or 0
+}
+
+// AppendArgs appends c as a kernel's arguments, in the order of buildLayout.
+func (c *LayoutCall) AppendArgs(args []uint64) []uint64 {
+	return append(args, uint64(c.Handle), uint64(c.Indices), uint64(c.IndexBytes), uint64(c.Tokens), uint64(c.Mask))
+}
+
+// layout is a warp of either kernel. It has the track that the same warp sends in dispatch.
+type layout struct {
+	*ptxgen.Builder
+	shape Shape
+	mem   *Memory
+
+	handle, indices, mask ptxgen.Global
+	wide                  ptxgen.Pred
+	warp, track           ptxgen.U32
+	first, end            ptxgen.U32 // the track's tokens
+}
+
+func buildLayout(s Shape, id ID, body func(*layout)) (*ptxgen.Kernel, error) {
+	return ptxgen.Build(id.String(), s.senders()*ptxgen.WarpSize, func(b *ptxgen.Builder) {
+		l := &layout{Builder: b, shape: s, mem: s.Memory()}
+		l.handle, l.indices, l.wide = b.ParamPtr("handle"), b.ParamPtr("indices"), b.Param("index_bytes").EqN(8)
+		tokens := b.Param("tokens").U32()
+		l.mask = b.ParamPtr("mask")
+		l.warp = b.Warp()
+		l.track = b.Block().MulN(s.senders()).Add(l.warp)
+		l.first, l.end = s.trackStart(l.track, tokens), s.trackStart(l.track.AddN(1), tokens)
+		body(l)
+	})
+}
+
+// index reads slot k of a token's indices; 0 in lanes that are not active.
+func (l *layout) index(token, k ptxgen.U32, active ptxgen.Pred) ptxgen.S64 {
+	i := token.MulN(l.shape.TopK).Add(k)
+	wide := l.indices.Index(i, 8).LoadU64(ptxgen.When(active.And(l.wide)))
+	narrow := l.indices.Index(i, 4).LoadU32(ptxgen.When(active.And(l.wide.Not())))
+	return wide.S64().Or(narrow.S32().S64())
+}
+
+// eachThread spreads 0..n-1 over the block.
+func (l *layout) eachThread(n int, f func(i ptxgen.U32)) {
+	l.For(l.Thread(), l.U32(n), l.U32(l.Threads()), f)
+}
+
+// A fault is token<<faultTokenShift | slot<<1 | repeated, so the least is the batch's first.
+const faultTokenShift = 6
+
+// Where the sums for ranks, nodes and experts start in a block's counts.
+func (l *layout) nodeCounts() int { return l.shape.Ranks() }
+
+func (l *layout) expertCounts() int { return l.shape.Ranks() + l.shape.Nodes }

@@ -1,0 +1,40 @@
+package kernels
+
+import (
+	"fmt"
+
+	"github.com/warpbell/warpbell/ibgda"
+	"github.com/warpbell/warpbell/ptxgen/warp"
+)
+
+// What a warp can wait for. The failure's Peer is the rank that has to act.
+const (
+	waitRecord = ibgda.FirstFreeReason + iota
+	waitVerdict
+	waitStart
+	waitCredit
+	waitChunk
+	waitServer
+	waitDone
+)
+
+var awaited = map[warp.Reason]string{
+	ibgda.ReasonRoom:       "room in the send ring to rank %d",
+	ibgda.ReasonTurn:       "its turn at the doorbell of the queue to rank %d",
+	ibgda.ReasonCompletion: "the NIC to complete a request to rank %d",
+	waitRecord:             "rank %d to start the call",
+	waitVerdict:            "rank %d to accept the call",
+	waitStart:              "the handshake of rank %d",
+	waitCredit:             "rank %d to make room in a ring",
+	waitChunk:              "rows from rank %d",
+	waitServer:             "rank %d to copy a row of its ordinary memory",
+	waitDone:               "rank %d to finish the call",
+}
+
+// Awaited says in words what the warp of a failure waited for.
+func Awaited(f warp.Failure) string {
+	if what, ok := awaited[f.Reason]; ok {
+		return fmt.Sprintf(what, f.Peer)
+	}
+	return fmt.Sprintf("rank %d, for unknown reason %d", f.Peer, f.Reason)
+}

@@ -1,0 +1,106 @@
+package kernels
+
+import (
+	"fmt"
+
+	"github.com/warpbell/warpbell/ibgda"
+	"github.com/warpbell/warpbell/ptxgen"
+)
+
+// Limits of a Shape.
+const (
+	maxHidden       = 32768
+	maxTopK         = ptxgen.WarpSize // a lane for each of a token's experts
+	maxExperts      = 4096
+	maxRanksPerNode = 72
+	maxRanks        = 1024
+	maxTokens       = 1 << 20
+	maxSMs          = 192
+	maxChunkTokens  = 64
+	maxRingChunks   = 16
+)
+
+// The warps of a block.
+const (
+	agentWarps  = 16
+	serverWarps = 8 // only with ordinary memory
+)
+
+// Shape is all that kernels are specialised for. It is the same on every rank.
+type Shape struct {
+	Nodes, RanksPerNode int
+	SMs                 int // blocks of a grid
+	MaxTokens           int // of a rank, in one call
+	Hidden              int
+	Experts             int
+	TopK                int
+
+	ChunkTokens int // the most tokens in one network write
+	RingChunks  int // chunks that one track may have on their way to one node
+	Queues      ibgda.Options
+}
+
+// Validate names the first limit that s is past.
+func (s Shape) Validate() error {
+	for _, f := range []struct {
+		name       string
+		value, max int
+	}{
+		{"the number of nodes", s.Nodes, maxRanks},
+		{"the number of ranks per node", s.RanksPerNode, maxRanksPerNode},
+		{"the number of ranks", s.Ranks(), maxRanks},
+		{"the number of SMs", s.SMs, maxSMs},
+		{"the cap on tokens", s.MaxTokens, maxTokens},
+		{"the hidden size", s.Hidden, maxHidden},
+		{"the number of experts", s.Experts, maxExperts},
+		{"top-k", s.TopK, maxTopK},
+		{"the number of tokens in a chunk", s.ChunkTokens, maxChunkTokens},
+		{"the number of chunks in a ring", s.RingChunks, maxRingChunks},
+	} {
+		if f.value < 1 || f.value > f.max {
+			return fmt.Errorf("%s is %d: it must be from 1 to %d", f.name, f.value, f.max)
+		}
+	}
+	if s.Hidden%8 != 0 {
+		return fmt.Errorf("the hidden size is %d: it must be a multiple of 8", s.Hidden)
+	}
+	if s.Experts%s.Ranks() != 0 {
+		return fmt.Errorf("%d experts do not divide among %d ranks: the number of experts must be a multiple of the number of ranks",
+			s.Experts, s.Ranks())
+	}
+	return s.Queues.Validate()
+}
+
+// Ranks is the number of ranks in the job.
+func (s Shape) Ranks() int { return s.Nodes * s.RanksPerNode }
+
+// LocalExperts is the number of experts on each rank.
+func (s Shape) LocalExperts() int { return s.Experts / s.Ranks() }
+
+// ScaleWords is the most 4-byte scales that an FP8 row can carry: one for each 128 channels.
+func (s Shape) ScaleWords() int { return ceilDiv(s.Hidden, 128) }
+
+// senders is how many of a block's agents are senders. The others are forwarders, one for each sender.
+func (s Shape) senders() int {
+	if s.Nodes == 1 {
+		return agentWarps
+	}
+	return agentWarps / 2
+}
+
+func (s Shape) tracks() int { return s.SMs * s.senders() }
+
+// TrackTokens is the most tokens that one warp sends in a call. A longer chunk would never fill.
+func (s Shape) TrackTokens() int { return ceilDiv(s.MaxTokens, s.tracks()) }
+
+// trackStart is the first token of a track, when the rank has that many. Tracks differ by one token at most.
+func (s Shape) trackStart(track, tokens ptxgen.U32) ptxgen.U32 {
+	return track.Mul(tokens).DivN(s.tracks())
+}
+
+// fanOut is the most ranks of one node that a token can reach.
+func (s Shape) fanOut() int { return min(s.TopK, s.RanksPerNode) }
+
+func ceilDiv(n, d int) int { return (n + d - 1) / d }
+
+func alignUp(n, to int) int { return ceilDiv(n, to) * to }
