@@ -1,0 +1,93 @@
+package emu
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warpbell/warpbell/gpu"
+)
+
+// An address is a device's index, a granule and an offset. Each device hands out its own granules, in order and only
+// once, so addresses do not depend on how hosts interleave, and a stale one never finds new memory.
+const (
+	granuleBits = 30
+	deviceBits  = 50
+	maxGranules = 1 << (deviceBits - granuleBits)
+	maxDevices  = 1 << (63 - deviceBits)
+)
+
+// deviceIndex counts a machine's devices in the order that they were made.
+type deviceIndex int
+
+// region is an allocation, or a block's shared memory.
+type region struct {
+	bytes   []byte
+	base    gpu.Ptr
+	owner   *device
+	sharing gpu.Sharing
+	host    bool
+	freed   bool
+}
+
+// addressSpace is the region of each granule of each device. A region is followed by an unmapped granule.
+type addressSpace [][]*region
+
+func (s *addressSpace) addDevice() deviceIndex {
+	*s = append(*s, []*region{nil})
+	return deviceIndex(len(*s) - 1)
+}
+
+// place gives r its memory and its address. Pages cost nothing until they are touched.
+func (s addressSpace) place(r *region, size int64) error {
+	if size <= 0 {
+		return errors.New("the size must be positive")
+	}
+	index := r.owner.index
+	table := s[index]
+	granules := int((size-1)>>granuleBits) + 1
+	if len(table)+granules >= maxGranules || index >= maxDevices {
+		return errors.New("the emulator is out of addresses")
+	}
+	bytes, err := unix.Mmap(-1, 0, int(size), unix.PROT_READ|unix.PROT_WRITE,
+		unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	if err != nil {
+		return fmt.Errorf("mmap: %w", err)
+	}
+	r.bytes, r.base = bytes, gpu.Ptr(index)<<deviceBits|gpu.Ptr(len(table))<<granuleBits
+	for range granules {
+		table = append(table, r)
+	}
+	table = append(table, nil)
+	s[index] = table
+	return nil
+}
+
+// find returns the region whose granules hold p, if any. p may be past its end.
+func (s addressSpace) find(p gpu.Ptr) *region {
+	device, granule := uint64(p>>deviceBits), uint64(p>>granuleBits)%maxGranules
+	if device >= uint64(len(s)) || granule >= uint64(len(s[device])) {
+		return nil
+	}
+	return s[device][granule]
+}
+
+func (s addressSpace) freeAll(d deviceIndex) {
+	for _, r := range s[d] {
+		if r != nil && !r.freed {
+			_ = r.free() // unmapping a whole mapping has no way to fail that a caller could act on
+		}
+	}
+}
+
+func (r *region) free() error {
+	bytes := r.bytes
+	r.bytes, r.freed = nil, true
+	return unix.Munmap(bytes)
+}
+
+// holds reports whether the bytes from first to last, inclusive, are all in r.
+func (r *region) holds(first, last gpu.Ptr) bool {
+	return r.base <= first && first <= last && uint64(last-r.base) < uint64(len(r.bytes))
+}

@@ -1,0 +1,144 @@
+package emu
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/ptxgen/ir"
+)
+
+var machines atomic.Int64
+
+func newInfo() gpu.Info {
+	info := gpu.Info{Name: "emulator", Emulated: true, ID: fmt.Sprintf("emulator-%d", machines.Add(1))}
+	var host unix.Sysinfo_t
+	if unix.Sysinfo(&host) == nil {
+		info.MemoryBytes = int64(host.Totalram) * int64(host.Unit)
+	}
+	return info
+}
+
+type device struct {
+	m       *Machine
+	index   deviceIndex
+	node    int
+	streams []*stream
+	host    hostState
+	waiters int // goroutines that wait for its streams
+	closed  bool
+}
+
+func (d *device) Info() gpu.Info { return d.m.info }
+
+func (d *device) Alloc(size int64, sharing gpu.Sharing) (gpu.Ptr, error) {
+	if sharing != gpu.Private && sharing != gpu.Peer {
+		return 0, fmt.Errorf("emu: sharing %d: want gpu.Private or gpu.Peer", sharing)
+	}
+	memory, err := d.alloc(size, &region{owner: d, sharing: sharing})
+	return memory.Ptr, err
+}
+
+func (d *device) AllocHost(size int64) (gpu.HostMemory, error) {
+	return d.alloc(size, &region{owner: d, host: true})
+}
+
+func (d *device) alloc(size int64, r *region) (gpu.HostMemory, error) {
+	d.m.mu.Lock()
+	defer d.m.mu.Unlock()
+	if d.closed {
+		return gpu.HostMemory{}, errClosed
+	}
+	if err := d.m.memory.place(r, size); err != nil {
+		return gpu.HostMemory{}, fmt.Errorf("emu: allocating %d bytes: %w", size, err)
+	}
+	return gpu.HostMemory{Bytes: r.bytes[:size:size], Ptr: r.base}, nil
+}
+
+func (d *device) Free(p gpu.Ptr) error {
+	d.m.mu.Lock()
+	defer d.m.mu.Unlock()
+	if d.closed {
+		return errClosed
+	}
+	r := d.m.memory.find(p)
+	if r == nil || r.base != p || r.owner != d || r.freed {
+		return fmt.Errorf("emu: freeing %#x, which is not a live allocation of device %d", p, d.index)
+	}
+	return r.free()
+}
+
+type function struct {
+	dev     *device
+	program *program
+}
+
+func (f *function) Kernel() *ir.Kernel { return f.program.kernel }
+
+func (d *device) Load(k *ir.Kernel) (gpu.Function, error) {
+	if k == nil {
+		return nil, errors.New("emu: loading a nil kernel")
+	}
+	d.m.mu.Lock()
+	defer d.m.mu.Unlock()
+	if d.closed {
+		return nil, errClosed
+	}
+	if d.m.programs[k] == nil {
+		if err := k.Verify(); err != nil {
+			return nil, err
+		}
+		d.m.programs[k] = compile(k)
+	}
+	return &function{d, d.m.programs[k]}, nil
+}
+
+func (d *device) NewStream() (gpu.Stream, error) {
+	d.m.mu.Lock()
+	defer d.m.mu.Unlock()
+	if d.closed {
+		return nil, errClosed
+	}
+	d.streams = slices.DeleteFunc(d.streams, func(s *stream) bool { return s.closed && len(s.queue) == 0 })
+	s := &stream{dev: d}
+	d.streams = append(d.streams, s)
+	return s, nil
+}
+
+func (d *device) NewEvent() (gpu.Event, error) {
+	d.m.mu.Lock()
+	defer d.m.mu.Unlock()
+	if d.closed {
+		return nil, errClosed
+	}
+	return &event{dev: d}, nil
+}
+
+// Close abandons the device's work, as the death of its process would.
+func (d *device) Close() error {
+	d.m.mu.Lock()
+	defer d.m.mu.Unlock()
+	if !d.closed {
+		d.close()
+	}
+	return nil
+}
+
+func (d *device) close() {
+	m := d.m
+	d.closed = true
+	for _, s := range d.streams {
+		s.abandon()
+	}
+	d.streams = nil
+	m.warps.drop(d)
+	m.timers.drop(d)
+	m.memory.freeAll(d.index)
+	m.devices = slices.DeleteFunc(m.devices, func(other *device) bool { return other == d })
+	m.stirred = true
+	m.changed.Broadcast()
+}

@@ -1,0 +1,104 @@
+// Package emu runs kernels on the CPU, behind [gpu.Device].
+//
+// A [Machine] holds any number of devices, on any number of nodes. It runs one warp at a time, with the lanes in
+// lockstep, and interleaves every block of every launched kernel in an order that its seed decides. It is stricter
+// than a card: what would be undefined there is a [Fault] here, and shared memory starts as poison.
+//
+// # Time
+//
+// The machine advances only while some goroutine waits for queued work in Sync, Upload or Download. Its clock is
+// virtual: warps run side by side, at about a nanosecond an instruction. A warp that waits, in a Poll or at a barrier,
+// is parked and costs nothing. When all warps are parked:
+//
+//   - if one of them watches host memory, or the host of some open device may yet launch work, the clock follows real
+//     time;
+//   - otherwise it jumps to the next deadline;
+//   - and if there is none, that is a [Deadlock].
+//
+// A run that one goroutine or [Machine.Together] drives, and that never follows real time, replays exactly from its
+// seed.
+package emu
+
+import (
+	"errors"
+	"math/rand/v2"
+	"sync"
+
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/ptxgen/ir"
+)
+
+// Options configure a Machine.
+type Options struct {
+	// Seed decides the order of launches, warps and bulk copies.
+	Seed uint64
+}
+
+// Machine is a cluster of emulated GPUs with one clock. Its methods may be called from any goroutine.
+type Machine struct {
+	info gpu.Info
+
+	mu       sync.Mutex // guards the machine and all that it hands out
+	changed  sync.Cond  // a waiting host may have to leave, or to take over the driving
+	devices  []*device  // the open ones, oldest first
+	memory   addressSpace
+	programs map[*ir.Kernel]*program
+	buffers  pool
+	batch    batch // of the access under way
+	fault    *Fault
+	closed   bool
+
+	waiting []*stream // the streams that a host waits for
+	driving bool      // one of those hosts is running the machine
+	stirred bool      // some stream may be able to move on
+
+	rng    *rand.Rand // drawn from by the driving host alone, so that goroutine timing cannot reorder the draws
+	clock  uint64
+	digest uint64
+	timers timers
+	warps  warpQueues
+}
+
+var errClosed = errors.New("emu: the device is closed")
+
+// New returns a machine with no devices.
+func New(o Options) *Machine {
+	m := &Machine{
+		info:     newInfo(),
+		programs: map[*ir.Kernel]*program{},
+		rng:      rand.New(rand.NewPCG(o.Seed, 0)),
+		clock:    bootTime,
+	}
+	m.changed.L = &m.mu
+	return m
+}
+
+// NewDevice adds one rank's GPU to a node. Devices with equal node numbers can touch each other's [gpu.Peer] memory.
+func (m *Machine) NewDevice(node int) gpu.Device {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	d := &device{m: m, index: m.memory.addDevice(), node: node, closed: m.closed}
+	if !d.closed {
+		m.devices = append(m.devices, d)
+	}
+	return d
+}
+
+// ScheduleDigest is a hash of which warps have run so far, in what order and for how long.
+func (m *Machine) ScheduleDigest() uint64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.digest
+}
+
+// Close closes every device. It may be called again.
+func (m *Machine) Close() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.closed = true
+	for len(m.devices) > 0 {
+		m.devices[0].close()
+	}
+	clear(m.programs)
+	m.buffers = pool{}
+}

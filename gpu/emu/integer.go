@@ -1,0 +1,197 @@
+package emu
+
+import (
+	"math/bits"
+
+	"github.com/warpbell/warpbell/ptxgen/ir"
+)
+
+// Each operation has a loop of its own, because a call for each lane would cost more than the operation does.
+
+func operands[T number](w *warp, in *inst) (d, a, b *[ir.WarpSize]T) {
+	return lanes[T](w, in.dst[0]), lanes[T](w, in.src[0]), lanes[T](w, in.src[1])
+}
+
+func integerHandler[T integer](in *ir.Instr) handler {
+	switch in.Op {
+	case ir.OpAdd:
+		return add[T]
+	case ir.OpSub:
+		return subtract[T]
+	case ir.OpMul:
+		return multiply[T]
+	case ir.OpMulWide:
+		return multiplyWide
+	case ir.OpDiv, ir.OpRem:
+		return divide[T]
+	case ir.OpMin:
+		return minimum[T]
+	case ir.OpMax:
+		return maximum[T]
+	case ir.OpAnd:
+		return and[T]
+	case ir.OpOr:
+		return or[T]
+	case ir.OpXor:
+		return xor[T]
+	case ir.OpNot:
+		return not[T]
+	case ir.OpShl:
+		return shiftLeft[T]
+	case ir.OpShr:
+		return shiftRight[T]
+	case ir.OpPopc, ir.OpClz:
+		return countBits[T]
+	case ir.OpBrev:
+		return reverseBits[T]
+	case ir.OpPrmt:
+		return permute
+	case ir.OpSetp:
+		return compare[T](in.Cmp)
+	case ir.OpSelp:
+		return choose[T]
+	case ir.OpReduce:
+		return collective(reduce[T])
+	}
+	return nil
+}
+
+func add[T integer](w *warp, in *inst) {
+	d, a, b := operands[T](w, in)
+	for i, last := w.span(); i <= last; i++ {
+		d[i] = a[i] + b[i]
+	}
+}
+
+func subtract[T integer](w *warp, in *inst) {
+	d, a, b := operands[T](w, in)
+	for i, last := w.span(); i <= last; i++ {
+		d[i] = a[i] - b[i]
+	}
+}
+
+func multiply[T integer](w *warp, in *inst) {
+	d, a, b := operands[T](w, in)
+	for i, last := w.span(); i <= last; i++ {
+		d[i] = a[i] * b[i]
+	}
+}
+
+func minimum[T integer](w *warp, in *inst) {
+	d, a, b := operands[T](w, in)
+	for i, last := w.span(); i <= last; i++ {
+		d[i] = min(a[i], b[i])
+	}
+}
+
+func maximum[T integer](w *warp, in *inst) {
+	d, a, b := operands[T](w, in)
+	for i, last := w.span(); i <= last; i++ {
+		d[i] = max(a[i], b[i])
+	}
+}
+
+func and[T integer](w *warp, in *inst) {
+	d, a, b := operands[T](w, in)
+	for i, last := w.span(); i <= last; i++ {
+		d[i] = a[i] & b[i]
+	}
+}
+
+func or[T integer](w *warp, in *inst) {
+	d, a, b := operands[T](w, in)
+	for i, last := w.span(); i <= last; i++ {
+		d[i] = a[i] | b[i]
+	}
+}
+
+func xor[T integer](w *warp, in *inst) {
+	d, a, b := operands[T](w, in)
+	for i, last := w.span(); i <= last; i++ {
+		d[i] = a[i] ^ b[i]
+	}
+}
+
+func not[T integer](w *warp, in *inst) {
+	d, a := lanes[T](w, in.dst[0]), lanes[T](w, in.src[0])
+	for i, last := w.span(); i <= last; i++ {
+		d[i] = ^a[i]
+	}
+}
+
+func shiftLeft[T integer](w *warp, in *inst) {
+	d, a, n := lanes[T](w, in.dst[0]), lanes[T](w, in.src[0]), lanes[uint32](w, in.src[1])
+	for i, last := w.span(); i <= last; i++ {
+		d[i] = a[i] << n[i]
+	}
+}
+
+func shiftRight[T integer](w *warp, in *inst) {
+	d, a, n := lanes[T](w, in.dst[0]), lanes[T](w, in.src[0]), lanes[uint32](w, in.src[1])
+	for i, last := w.span(); i <= last; i++ {
+		d[i] = a[i] >> n[i]
+	}
+}
+
+func multiplyWide(w *warp, in *inst) {
+	d, a, b := lanes[uint64](w, in.dst[0]), lanes[uint32](w, in.src[0]), lanes[uint32](w, in.src[1])
+	for i, last := w.span(); i <= last; i++ {
+		d[i] = uint64(a[i]) * uint64(b[i])
+	}
+}
+
+func convert[To, From number](w *warp, in *inst) {
+	d, a := lanes[To](w, in.dst[0]), lanes[From](w, in.src[0])
+	for i, last := w.span(); i <= last; i++ {
+		d[i] = To(a[i])
+	}
+}
+
+func divide[T integer](w *warp, in *inst) {
+	d, a, b := operands[T](w, in)
+	for i := range w.enabled(in).each {
+		switch {
+		case b[i] == 0:
+			w.fail(in, i, faultf(DivideByZero, "the dividend is %d", a[i]))
+			return
+		case in.Op == ir.OpDiv:
+			d[i] = a[i] / b[i]
+		default:
+			d[i] = a[i] % b[i]
+		}
+	}
+}
+
+func countBits[T integer](w *warp, in *inst) {
+	d, a := lanes[uint32](w, in.dst[0]), lanes[T](w, in.src[0])
+	width := in.Type.Bits()
+	for i, last := w.span(); i <= last; i++ {
+		if top := uint64(a[i]) << (64 - width); in.Op == ir.OpPopc {
+			d[i] = uint32(bits.OnesCount64(top))
+		} else {
+			d[i] = uint32(min(bits.LeadingZeros64(top), width))
+		}
+	}
+}
+
+func reverseBits[T integer](w *warp, in *inst) {
+	d, a := lanes[T](w, in.dst[0]), lanes[T](w, in.src[0])
+	spare := 64 - in.Type.Bits()
+	for i, last := w.span(); i <= last; i++ {
+		d[i] = T(bits.Reverse64(uint64(a[i])) >> spare)
+	}
+}
+
+func permute(w *warp, in *inst) {
+	d, a, b := operands[uint32](w, in)
+	c := lanes[uint32](w, in.src[2])
+	for i, last := w.span(); i <= last; i++ {
+		from, pick := uint64(b[i])<<32|uint64(a[i]), c[i]
+		d[i] = pickByte(from, pick) | pickByte(from, pick>>4)<<8 | pickByte(from, pick>>8)<<16 | pickByte(from, pick>>12)<<24
+	}
+}
+
+// pickByte is the byte that a nibble numbers or, if the nibble's top bit is set, that byte's sign eight times.
+func pickByte(from uint64, nibble uint32) uint32 {
+	return uint32(uint8(int8(from>>(nibble&7*8)) >> (nibble >> 3 & 1 * 7)))
+}

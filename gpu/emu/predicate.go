@@ -1,0 +1,92 @@
+package emu
+
+import "github.com/warpbell/warpbell/ptxgen/ir"
+
+func predicateHandler(op ir.Op) handler {
+	switch op {
+	case ir.OpAnd:
+		return func(w *warp, in *inst) { *w.pred(in.dst[0]) = *w.pred(in.src[0]) & *w.pred(in.src[1]) }
+	case ir.OpOr:
+		return func(w *warp, in *inst) { *w.pred(in.dst[0]) = *w.pred(in.src[0]) | *w.pred(in.src[1]) }
+	case ir.OpXor:
+		return func(w *warp, in *inst) { *w.pred(in.dst[0]) = *w.pred(in.src[0]) ^ *w.pred(in.src[1]) }
+	case ir.OpNot:
+		return func(w *warp, in *inst) { *w.pred(in.dst[0]) = ^*w.pred(in.src[0]) }
+	}
+	return nil
+}
+
+func compare[T number](c ir.Cmp) handler {
+	return [...]handler{
+		ir.Eq: func(w *warp, in *inst) { *w.pred(in.dst[0]) = equal[T](w, in.src[0], in.src[1]) },
+		ir.Ne: func(w *warp, in *inst) { *w.pred(in.dst[0]) = ^equal[T](w, in.src[0], in.src[1]) },
+		ir.Lt: func(w *warp, in *inst) { *w.pred(in.dst[0]) = less[T](w, in.src[0], in.src[1]) },
+		ir.Gt: func(w *warp, in *inst) { *w.pred(in.dst[0]) = less[T](w, in.src[1], in.src[0]) },
+		ir.Le: func(w *warp, in *inst) { *w.pred(in.dst[0]) = atMost[T](w, in.src[0], in.src[1]) },
+		ir.Ge: func(w *warp, in *inst) { *w.pred(in.dst[0]) = atMost[T](w, in.src[1], in.src[0]) },
+	}[c]
+}
+
+func bit(holds bool) mask {
+	if holds {
+		return 1
+	}
+	return 0
+}
+
+func equal[T number](w *warp, x, y slot) (m mask) {
+	a, b := lanes[T](w, x), lanes[T](w, y)
+	first, i := w.span()
+	for ; i >= first; i-- {
+		m = m<<1 + bit(a[i] == b[i])
+	}
+	return m << first
+}
+
+func less[T number](w *warp, x, y slot) (m mask) {
+	a, b := lanes[T](w, x), lanes[T](w, y)
+	first, i := w.span()
+	for ; i >= first; i-- {
+		m = m<<1 + bit(a[i] < b[i])
+	}
+	return m << first
+}
+
+func atMost[T number](w *warp, x, y slot) (m mask) {
+	a, b := lanes[T](w, x), lanes[T](w, y)
+	first, i := w.span()
+	for ; i >= first; i-- {
+		m = m<<1 + bit(a[i] <= b[i])
+	}
+	return m << first
+}
+
+func choose[T integer](w *warp, in *inst) {
+	d, a, b := operands[T](w, in)
+	chosen := *w.pred(in.src[2]) & w.active
+	if chosen == w.active {
+		*d = *a
+		return
+	}
+	*d = *b
+	for i := range chosen.each {
+		d[i] = a[i]
+	}
+}
+
+// move writes the enabled lanes alone.
+func move[T integer](w *warp, in *inst) {
+	d, a := lanes[T](w, in.dst[0]), lanes[T](w, in.src[0])
+	if enabled := w.enabled(in); enabled == allLanes {
+		*d = *a
+	} else {
+		for i := range enabled.each {
+			d[i] = a[i]
+		}
+	}
+}
+
+func movePredicate(w *warp, in *inst) {
+	d, enabled := w.pred(in.dst[0]), w.enabled(in)
+	*d = *d&^enabled | *w.pred(in.src[0])&enabled
+}
