@@ -1,0 +1,135 @@
+package cuda
+
+// entry is a C function that the package calls.
+type entry int
+
+const (
+	cuInit entry = iota
+	cuDriverGetVersion
+	cuGetErrorName
+	cuGetErrorString
+	cuDeviceGetCount
+	cuDeviceGet
+	cuDeviceGetName
+	cuDeviceGetUUID
+	cuDeviceTotalMem
+	cuDeviceGetAttribute
+	cuDeviceCanAccessPeer
+	cuDevicePrimaryCtxRetain
+	cuDevicePrimaryCtxRelease
+	cuCtxPushCurrent
+	cuCtxPopCurrent
+	cuCtxEnablePeerAccess
+	cuCtxGetLimit
+	cuCtxSetLimit
+	cuMemAlloc
+	cuMemFree
+	cuMemHostAlloc
+	cuMemHostGetDevicePointer
+	cuMemFreeHost
+	cuMemsetD8Async
+	cuMemcpyAsync
+	cuMemcpyHtoDAsync
+	cuMemcpyDtoHAsync
+	cuModuleLoadDataEx
+	cuModuleGetFunction
+	cuModuleUnload
+	cuFuncGetAttribute
+	cuFuncSetAttribute
+	cuLaunchKernel
+	cuStreamCreate
+	cuStreamGetCtx
+	cuStreamQuery
+	cuStreamWaitEvent
+	cuStreamDestroy
+	cuEventCreate
+	cuEventRecord
+	cuEventElapsedTime
+	cuEventDestroy
+	cGetenv
+	cSetenv
+	entries
+)
+
+// symbols are the names that cuda.h of CUDA 12.2 links to. Later drivers keep them all.
+var symbols = [entries]string{
+	cuInit:                    "cuInit",
+	cuDriverGetVersion:        "cuDriverGetVersion",
+	cuGetErrorName:            "cuGetErrorName",
+	cuGetErrorString:          "cuGetErrorString",
+	cuDeviceGetCount:          "cuDeviceGetCount",
+	cuDeviceGet:               "cuDeviceGet",
+	cuDeviceGetName:           "cuDeviceGetName",
+	cuDeviceGetUUID:           "cuDeviceGetUuid_v2", // unlike the first version, it tells MIG instances apart
+	cuDeviceTotalMem:          "cuDeviceTotalMem_v2",
+	cuDeviceGetAttribute:      "cuDeviceGetAttribute",
+	cuDeviceCanAccessPeer:     "cuDeviceCanAccessPeer",
+	cuDevicePrimaryCtxRetain:  "cuDevicePrimaryCtxRetain",
+	cuDevicePrimaryCtxRelease: "cuDevicePrimaryCtxRelease_v2",
+	cuCtxPushCurrent:          "cuCtxPushCurrent_v2",
+	cuCtxPopCurrent:           "cuCtxPopCurrent_v2",
+	cuCtxEnablePeerAccess:     "cuCtxEnablePeerAccess",
+	cuCtxGetLimit:             "cuCtxGetLimit",
+	cuCtxSetLimit:             "cuCtxSetLimit",
+	cuMemAlloc:                "cuMemAlloc_v2",
+	cuMemFree:                 "cuMemFree_v2",
+	cuMemHostAlloc:            "cuMemHostAlloc",
+	cuMemHostGetDevicePointer: "cuMemHostGetDevicePointer_v2",
+	cuMemFreeHost:             "cuMemFreeHost",
+	cuMemsetD8Async:           "cuMemsetD8Async",
+	cuMemcpyAsync:             "cuMemcpyAsync",
+	cuMemcpyHtoDAsync:         "cuMemcpyHtoDAsync_v2",
+	cuMemcpyDtoHAsync:         "cuMemcpyDtoHAsync_v2",
+	cuModuleLoadDataEx:        "cuModuleLoadDataEx",
+	cuModuleGetFunction:       "cuModuleGetFunction",
+	cuModuleUnload:            "cuModuleUnload",
+	cuFuncGetAttribute:        "cuFuncGetAttribute",
+	cuFuncSetAttribute:        "cuFuncSetAttribute",
+	cuLaunchKernel:            "cuLaunchKernel",
+	cuStreamCreate:            "cuStreamCreate",
+	cuStreamGetCtx:            "cuStreamGetCtx",
+	cuStreamQuery:             "cuStreamQuery",
+	cuStreamWaitEvent:         "cuStreamWaitEvent",
+	cuStreamDestroy:           "cuStreamDestroy_v2",
+	cuEventCreate:             "cuEventCreate",
+	cuEventRecord:             "cuEventRecord",
+	cuEventElapsedTime:        "cuEventElapsedTime",
+	cuEventDestroy:            "cuEventDestroy_v2",
+	cGetenv:                   "getenv",
+	cSetenv:                   "setenv",
+}
+
+// maxCallArgs is the number of arguments of cuLaunchKernel, which has the most.
+const maxCallArgs = 11
+
+// result is a CUresult.
+type result uint32
+
+const (
+	success              result = 0
+	errStubLibrary       result = 34
+	errNoDevice          result = 100
+	errNotReady          result = 600
+	errPeerAccessEnabled result = 704
+)
+
+// Values of cuda.h's enumerations and flags.
+const (
+	deviceSMs            = 16 // CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
+	deviceL2Bytes        = 38 // CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE
+	deviceMajor          = 75 // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
+	deviceMinor          = 76 // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
+	deviceMaxSharedBytes = 97 // CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+
+	funcLocalBytes     = 3 // CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
+	funcMaxSharedBytes = 8 // CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+
+	jitErrorLog      = 5 // CU_JIT_ERROR_LOG_BUFFER
+	jitErrorLogBytes = 6 // CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES
+
+	limitStackBytes   = 0 // CU_LIMIT_STACK_SIZE
+	hostPortable      = 1 // CU_MEMHOSTALLOC_PORTABLE
+	hostMapped        = 2 // CU_MEMHOSTALLOC_DEVICEMAP
+	streamNonBlocking = 1 // CU_STREAM_NON_BLOCKING
+	nullStream        = 0
+)

@@ -1,0 +1,93 @@
+package cuda
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/warpbell/warpbell/gpu"
+)
+
+type device struct {
+	card *card
+
+	// life is shared by every call into the driver and taken whole by Close, so no call meets a handle that Close
+	// has destroyed.
+	life   sync.RWMutex
+	closed atomic.Bool
+
+	mu      sync.Mutex // never held across a call into the driver
+	memory  map[gpu.Ptr]allocation
+	streams map[*stream]bool
+	events  map[*event]bool
+	modules []*module
+}
+
+func (d *device) Info() gpu.Info { return d.card.info }
+
+// enter keeps the device open until leave. Calls do not nest.
+func (d *device) enter() error {
+	d.life.RLock()
+	if d.closed.Load() {
+		d.life.RUnlock()
+		return errClosed
+	}
+	return nil
+}
+
+func (d *device) leave() { d.life.RUnlock() }
+
+func (d *device) call(fn entry, args ...uintptr) error {
+	if err := d.enter(); err != nil {
+		return err
+	}
+	defer d.leave()
+	return d.card.call(fn, args...)
+}
+
+// destroy releases a stream or an event, unless that has been done.
+func destroy[T comparable](d *device, open map[T]bool, item T, fn entry, handle uintptr) error {
+	d.life.RLock()
+	defer d.life.RUnlock()
+	d.mu.Lock()
+	found := open[item]
+	delete(open, item)
+	d.mu.Unlock()
+	if !found {
+		return nil
+	}
+	return d.card.call(fn, handle)
+}
+
+// Close returns the first error alone: after a kernel's fault, every step fails in the same way.
+func (d *device) Close() error {
+	d.life.Lock()
+	defer d.life.Unlock()
+	if d.closed.Swap(true) {
+		return nil
+	}
+	c := d.card
+	var err error
+	for s := range d.streams {
+		// Its kernels may still use the memory and the code.
+		err = cmp.Or(err, c.drain(s.handle), c.call(cuStreamDestroy, s.handle))
+	}
+	for e := range d.events {
+		err = cmp.Or(err, c.call(cuEventDestroy, e.handle))
+	}
+	for _, a := range d.memory {
+		err = cmp.Or(err, c.call(a.free, a.address))
+	}
+	for _, m := range d.modules {
+		err = cmp.Or(err, c.unload(m))
+	}
+	clear(d.streams)
+	clear(d.events)
+	return cmp.Or(err, c.release())
+}
+
+// drain waits for a stream, however long that takes.
+func (c *card) drain(stream uintptr) error {
+	return poll(context.Background(), func() (bool, error) { return c.idle(stream) })
+}

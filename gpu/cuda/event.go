@@ -1,0 +1,76 @@
+package cuda
+
+import (
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/warpbell/warpbell/gpu"
+)
+
+type event struct {
+	device *device
+	handle uintptr
+	closed atomic.Bool
+}
+
+func (d *device) NewEvent() (gpu.Event, error) {
+	if err := d.enter(); err != nil {
+		return nil, err
+	}
+	defer d.leave()
+	handle, err := get[uintptr](d.card, cuEventCreate, 0)
+	if err != nil {
+		return nil, err
+	}
+	e := &event{device: d, handle: handle}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.events[e] = true
+	return e, nil
+}
+
+// eventHandle checks that e is an open event of this card.
+func (c *card) eventHandle(e gpu.Event) (uintptr, error) {
+	own, ok := e.(*event)
+	switch {
+	case ok && (own.closed.Load() || own.device.closed.Load()):
+		return 0, errClosed
+	case !ok || own.device.card != c:
+		return 0, errors.New("cuda: the event was not made on this card")
+	}
+	return own.handle, nil
+}
+
+func (s *stream) Record(e gpu.Event) error {
+	handle, err := s.device.card.eventHandle(e)
+	if err != nil {
+		return err
+	}
+	return s.call(cuEventRecord, handle, s.handle)
+}
+
+func (s *stream) WaitFor(e gpu.Event) error {
+	handle, err := s.device.card.eventHandle(e)
+	if err != nil {
+		return err
+	}
+	return s.call(cuStreamWaitEvent, s.handle, handle, 0)
+}
+
+func (e *event) Since(start gpu.Event) (time.Duration, error) {
+	from, err := e.device.card.eventHandle(start)
+	if err != nil {
+		return 0, err
+	}
+	if e.closed.Load() {
+		return 0, errClosed
+	}
+	ms, err := get[float32](e.device, cuEventElapsedTime, from, e.handle)
+	return time.Duration(float64(ms) * float64(time.Millisecond)), err
+}
+
+func (e *event) Close() error {
+	e.closed.Store(true)
+	return destroy(e.device, e.device.events, e, cuEventDestroy, e.handle)
+}

@@ -1,0 +1,134 @@
+package cuda
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/ptxgen/ir"
+)
+
+const jitLogBytes = 16 << 10
+
+// module is a compiled kernel, which the Devices of a card share.
+type module struct {
+	ptx   string
+	users int // guarded by card.mu
+
+	compile          sync.Once
+	handle, function uintptr
+	err              error
+}
+
+type function struct {
+	device *device
+	kernel *ir.Kernel
+	handle uintptr
+}
+
+func (f *function) Kernel() *ir.Kernel { return f.kernel }
+
+func (d *device) Load(k *ir.Kernel) (gpu.Function, error) {
+	if k == nil {
+		return nil, errors.New("cuda: Load of a nil kernel")
+	}
+	if err := k.Verify(); err != nil {
+		return nil, err
+	}
+	if err := d.enter(); err != nil {
+		return nil, err
+	}
+	defer d.leave()
+	m, err := d.card.load(k)
+	if err != nil {
+		return nil, err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.modules = append(d.modules, m)
+	return &function{device: d, kernel: k, handle: m.function}, nil
+}
+
+func (c *card) load(k *ir.Kernel) (*module, error) {
+	ptx := k.PTX()
+	c.mu.Lock()
+	m := c.modules[ptx]
+	if m == nil {
+		m = &module{ptx: ptx}
+		c.modules[ptx] = m
+	}
+	m.users++
+	c.mu.Unlock()
+
+	m.compile.Do(func() {
+		if log, err := c.compile(m, k); err != nil {
+			m.err = &LoadError{Kernel: k.Name, Log: log, Err: err}
+		}
+	})
+	if m.err != nil {
+		return nil, cmp.Or(m.err, c.unload(m))
+	}
+	return m, nil
+}
+
+func (c *card) unload(m *module) error {
+	c.mu.Lock()
+	m.users--
+	last := m.users == 0
+	if last {
+		delete(c.modules, m.ptx)
+	}
+	c.mu.Unlock()
+	if !last || m.handle == 0 {
+		return nil
+	}
+	return c.call(cuModuleUnload, m.handle)
+}
+
+// compile does all that a first launch would otherwise do, since some of it waits for the running kernels.
+func (c *card) compile(m *module, k *ir.Kernel) (log string, err error) {
+	if k.SharedBytes > c.maxSharedBytes {
+		return "", fmt.Errorf("%w: it needs %d bytes of shared memory, and a block of the %s has %d",
+			ErrUnsupported, k.SharedBytes, c.info.Name, c.maxSharedBytes)
+	}
+	var pins runtime.Pinner
+	defer pins.Unpin()
+	var errorLog [jitLogBytes]byte
+	options := [...]int32{jitErrorLog, jitErrorLogBytes}
+	values := [...]uintptr{pin(&pins, &errorLog), jitLogBytes}
+	handle, err := get[uintptr](c, cuModuleLoadDataEx,
+		pinString(&pins, m.ptx), uintptr(len(options)), pin(&pins, &options), pin(&pins, &values))
+	if err != nil {
+		return strings.TrimSpace(unix.ByteSliceToString(errorLog[:])), err
+	}
+	m.handle = handle
+	// Where loading is lazy, this call is the one that loads the code.
+	if m.function, err = get[uintptr](c, cuModuleGetFunction, m.handle, pinString(&pins, k.Name)); err != nil {
+		return "", err
+	}
+	if err := c.call(cuFuncSetAttribute, m.function, funcMaxSharedBytes, uintptr(k.SharedBytes)); err != nil {
+		return "", err
+	}
+	return "", c.reserveStack(m.function)
+}
+
+// reserveStack grows the context's local memory to what a function spills.
+func (c *card) reserveStack(function uintptr) error {
+	need, err := get[int32](c, cuFuncGetAttribute, funcLocalBytes, function)
+	if err != nil || need == 0 {
+		return err
+	}
+	c.stackMu.Lock()
+	defer c.stackMu.Unlock()
+	have, err := get[uintptr](c, cuCtxGetLimit, limitStackBytes)
+	if err != nil || have >= uintptr(need) {
+		return err
+	}
+	return c.call(cuCtxSetLimit, limitStackBytes, uintptr(need))
+}

@@ -1,0 +1,24 @@
+package cuda
+
+import (
+	"runtime"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// pin returns the address of *v for C to use until pins is unpinned.
+func pin[T any](pins *runtime.Pinner, v *T) uintptr {
+	pins.Pin(v)
+	return uintptr(unsafe.Pointer(v))
+}
+
+func pinString(pins *runtime.Pinner, s string) uintptr { return pin(pins, &append([]byte(s), 0)[0]) }
+
+// at is the T at an address that C gave.
+func at[T any](address uintptr) *T { return *(**T)(unsafe.Pointer(&address)) }
+
+func bytesAt(address uintptr, size int64) []byte { return unsafe.Slice(at[byte](address), size) }
+
+// stringAt copies a C string. The null pointer gives "".
+func stringAt(address uintptr) string { return unix.BytePtrToString(at[byte](address)) }

@@ -1,0 +1,157 @@
+package cuda
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"runtime"
+
+	"github.com/warpbell/warpbell/gpu"
+)
+
+type stream struct {
+	device *device
+	handle uintptr
+	closed bool
+
+	// Reused by every launch: the arguments, then the address of each.
+	params []uint64
+	pins   runtime.Pinner
+}
+
+func (d *device) NewStream() (gpu.Stream, error) {
+	if err := d.enter(); err != nil {
+		return nil, err
+	}
+	defer d.leave()
+	handle, err := get[uintptr](d.card, cuStreamCreate, streamNonBlocking)
+	if err != nil {
+		return nil, err
+	}
+	s := &stream{device: d, handle: handle}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.streams[s] = true
+	return s, nil
+}
+
+// WrapStream returns a Stream that queues dev's work on a host framework's CUstream or cudaStream_t; 0 is the null
+// stream. The handle must be of the card's primary context, and stay valid while the Stream is in use. Closing the
+// Stream or dev neither destroys it nor waits for it.
+func WrapStream(dev gpu.Device, handle uintptr) (gpu.Stream, error) {
+	d, ok := dev.(*device)
+	if !ok {
+		return nil, errors.New("cuda: WrapStream needs a Device that Open returned")
+	}
+	var pins runtime.Pinner
+	defer pins.Unpin()
+	var owner uintptr
+	if err := d.call(cuStreamGetCtx, handle, pin(&pins, &owner)); err != nil {
+		return nil, err
+	}
+	if owner != d.card.context {
+		return nil, fmt.Errorf("cuda: stream %#x is not of the primary context of GPU %d", handle, d.card.ordinal)
+	}
+	return &stream{device: d, handle: handle}, nil
+}
+
+func (s *stream) call(fn entry, args ...uintptr) error {
+	if s.closed {
+		return errClosed
+	}
+	return s.device.call(fn, args...)
+}
+
+func (s *stream) Launch(l gpu.Launch) error {
+	f, ok := l.Func.(*function)
+	switch {
+	case ok && f.device.closed.Load():
+		return errClosed
+	case !ok || f.device.card != s.device.card:
+		return errors.New("cuda: Launch needs a Function that was loaded on this card")
+	case len(l.Args) != len(f.kernel.Params):
+		return fmt.Errorf("cuda: kernel %s takes %d arguments, not %d", f.kernel.Name, len(f.kernel.Params), len(l.Args))
+	case l.Blocks < 1 || l.Blocks > math.MaxInt32:
+		return fmt.Errorf("cuda: kernel %s launched with %d blocks: want 1 to %d", f.kernel.Name, l.Blocks, math.MaxInt32)
+	}
+	defer s.pins.Unpin()
+	return s.call(cuLaunchKernel, f.handle, uintptr(l.Blocks), 1, 1, uintptr(f.kernel.Threads), 1, 1,
+		uintptr(f.kernel.SharedBytes), s.handle, s.pinParams(l.Args), 0)
+}
+
+// pinParams returns the address of a list of the addresses of args.
+func (s *stream) pinParams(args []uint64) uintptr {
+	if len(args) == 0 {
+		return 0
+	}
+	if len(s.params) < 2*len(args) {
+		s.params = make([]uint64, max(2*len(args), 64))
+	}
+	first := pin(&s.pins, &s.params[0])
+	for i, arg := range args {
+		s.params[i], s.params[len(args)+i] = arg, uint64(first)+8*uint64(i)
+	}
+	return first + 8*uintptr(len(args))
+}
+
+func (s *stream) Copy(dst, src gpu.Ptr, size int64) error {
+	return s.write(cuMemcpyAsync, dst, uintptr(src), size)
+}
+
+func (s *stream) Fill(dst gpu.Ptr, value byte, size int64) error {
+	return s.write(cuMemsetD8Async, dst, uintptr(value), size)
+}
+
+func (s *stream) write(fn entry, dst gpu.Ptr, from uintptr, size int64) error {
+	switch {
+	case size < 0:
+		return fmt.Errorf("cuda: a copy or fill of %d bytes", size)
+	case size == 0:
+		return nil
+	}
+	return s.call(fn, uintptr(dst), from, uintptr(size), s.handle)
+}
+
+func (s *stream) Upload(ctx context.Context, dst gpu.Ptr, src []byte) error {
+	return s.transfer(ctx, src, func(host uintptr) error {
+		return s.call(cuMemcpyHtoDAsync, uintptr(dst), host, uintptr(len(src)), s.handle)
+	})
+}
+
+func (s *stream) Download(ctx context.Context, dst []byte, src gpu.Ptr) error {
+	return s.transfer(ctx, dst, func(host uintptr) error {
+		return s.call(cuMemcpyDtoHAsync, host, uintptr(src), uintptr(len(dst)), s.handle)
+	})
+}
+
+// transfer starts a copy only on an idle stream: with pageable memory, the driver would wait for the stream itself.
+func (s *stream) transfer(ctx context.Context, host []byte, start func(host uintptr) error) error {
+	if err := s.Sync(ctx); err != nil || len(host) == 0 {
+		return err
+	}
+	var pins runtime.Pinner
+	defer pins.Unpin()
+	if err := start(pin(&pins, &host[0])); err != nil {
+		return err
+	}
+	return s.Sync(context.WithoutCancel(ctx)) // the slice is the driver's until the copy ends
+}
+
+func (s *stream) Sync(ctx context.Context) error { return poll(ctx, s.idle) }
+
+func (s *stream) idle() (bool, error) {
+	if s.closed {
+		return false, errClosed
+	}
+	if err := s.device.enter(); err != nil {
+		return false, err
+	}
+	defer s.device.leave()
+	return s.device.card.idle(s.handle)
+}
+
+func (s *stream) Close() error {
+	s.closed = true
+	return destroy(s.device, s.device.streams, s, cuStreamDestroy, s.handle)
+}
