@@ -27,9 +27,9 @@ func (c *bulkCopy) issue(w *warp, in *inst, lane, shared, global int) ([]byte, *
 	c.dev, c.by, c.site = w.dev, &w.issuer, w.site(in, lane)
 	c.shared, c.global = gpu.Ptr(w.u32(in, shared, lane)), gpu.Ptr(lanes[uint64](w, in.src[global])[lane])
 	c.size = uint64(w.u32(in, 2, lane))
-	if c.size == 0 || (c.size|uint64(c.shared|c.global))%bulkAlign != 0 {
-		return nil, faultf(BadBulkCopy, "%d bytes between offset %d of shared memory and %#x: "+
-			"want multiples of %d, and a positive size", c.size, int64(c.shared)-sharedBase, c.global, bulkAlign)
+	if (c.size|uint64(c.shared|c.global))%bulkAlign != 0 {
+		return nil, faultf(BadBulkCopy, "%d bytes between offset %d of shared memory and %#x: want multiples of %d",
+			c.size, int64(c.shared)-sharedBase, c.global, bulkAlign)
 	}
 	if _, f := c.span(ir.Global, c.global); f != nil {
 		return nil, f
@@ -55,7 +55,7 @@ func startBulkLoad(w *warp, in *inst, lane int) (f *Fault) {
 	}
 	// The old contents are forfeit from now on, which shows up whoever is still reading them.
 	fill(l.dst, poison)
-	if _, f = w.mbarrierAt(l.mbarrier); f != nil {
+	if _, f = w.mbarrierAt(l.mbarrier); f != nil || l.size == 0 {
 		return f
 	}
 	w.now()

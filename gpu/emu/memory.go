@@ -81,8 +81,11 @@ func (s addressSpace) explain(q *request, p gpu.Ptr, size uint64) *Fault {
 	}
 }
 
-// span is the size bytes at p, for copying to or from at once. size is not zero.
+// span is the size bytes at p, for copying to or from at once.
 func (s addressSpace) span(q *request, p gpu.Ptr, size uint64) ([]byte, *Fault) {
+	if size == 0 {
+		return nil, nil
+	}
 	r := s.locate(q, p, p+gpu.Ptr(size-1))
 	if r == nil {
 		return nil, s.explain(q, p, size)

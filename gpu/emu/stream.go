@@ -89,11 +89,8 @@ func (s *stream) Launch(l gpu.Launch) error {
 
 // span is the memory of a stream's own transfer.
 func (s *stream) span(p gpu.Ptr, size int64) ([]byte, *Fault) {
-	switch {
-	case size < 0:
+	if size < 0 {
 		return nil, faultf(OutOfBounds, "a size of %d bytes", size)
-	case size == 0:
-		return nil, nil
 	}
 	return s.dev.m.memory.span(&request{by: &issuer{dev: s.dev}}, p, uint64(size))
 }
