@@ -54,6 +54,9 @@ func When(p Pred) Access {
 // access records in, qualified by how, and returns its results: n of them, of the instruction's type.
 func (b *Builder) access(in ir.Instr, n int, how []Access, src ...value) []value {
 	for _, qualify := range how {
+		if qualify == nil {
+			failf("an Access is nil: leave it out")
+		}
 		qualify(b, &in)
 	}
 	results := make([]value, n)

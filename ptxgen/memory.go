@@ -99,6 +99,9 @@ func (p Ptr[A]) LoadVec(words int, how ...Access) []U32 {
 
 // Store stores a number, in as many bytes as its type has.
 func (p Ptr[A]) Store(v Value, how ...Access) {
+	if v == nil {
+		v = value{} // which access refuses
+	}
 	p.access(ir.Instr{Op: ir.OpStore, Type: v.raw().typ}, 0, how, v.raw())
 }
 
