@@ -16,11 +16,14 @@ type Integer interface {
 // fit T.
 type Int[T Integer] struct{ value }
 
-// The integer types.
 type (
+	// U32 is a per-lane uint32.
 	U32 = Int[uint32]
+	// S32 is a per-lane int32.
 	S32 = Int[int32]
+	// U64 is a per-lane uint64.
 	U64 = Int[uint64]
+	// S64 is a per-lane int64.
 	S64 = Int[int64]
 )
 

@@ -11,9 +11,10 @@ type Ptr[A Address] struct {
 	offset int32 // kept apart, so that it prints inside the instruction
 }
 
-// The two address spaces.
 type (
+	// Global is an address in the memory of a GPU or of the host.
 	Global = Ptr[uint64]
+	// Shared is an address in the block's shared memory.
 	Shared = Ptr[uint32]
 )
 
