@@ -1,0 +1,76 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warpbell/warpbell/internal/app"
+)
+
+func (inv *invocation) benchCommand() *cobra.Command {
+	var o app.JobOptions
+	cmd := &cobra.Command{
+		Use:   "bench",
+		Short: "Time layout, dispatch and combine against the card's copy rate",
+		Long: `Bench times each step with device events, from a common start to the last rank's
+end, with the L2 cache flushed before it. It then checks what it timed. A step's
+floor is the time to read each input and write each output once at the card's
+copy rate, which is measured in the same run.
+
+On the emulator the clock is virtual, and the times mean nothing for hardware.`,
+		Example: "  warpbell bench --nodes 1 --ranks-per-node 8 --tokens 4096 --hidden 7168 --experts 256",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			progress, stop := showProgress(inv.stderr)
+			report, err := app.Bench(cmd.Context(), o, progress)
+			stop()
+			inv.object = struct {
+				*status
+				*app.BenchReport
+			}{&inv.status, report}
+			if report != nil {
+				inv.text.bench(report, err == nil)
+			}
+			return err
+		},
+	}
+	addKernelFlags(cmd.Flags(), &o.KernelOptions, "both", "both")
+	addJobFlags(cmd.Flags(), &o, fmt.Sprintf("timed rounds (default %d; on the emulator %d)", app.DefaultBenchIters, app.DefaultEmulatedBenchIters))
+	return cmd
+}
+
+func (p *page) bench(r *app.BenchReport, ok bool) {
+	p.setup(r.Setup)
+	if r.VirtualClock {
+		p.line("Method", "median of %d, common start to last rank's end", r.Iters)
+		p.line("Clock", "virtual: these times mean nothing for hardware")
+	} else {
+		p.line("Method", "median of %d, common start to last rank's end, L2 flushed", r.Iters)
+	}
+	head := []string{"dtype", "memory", "step", "median us", "min..max us"}
+	if r.CopyRate > 0 {
+		p.line("Floor", "each row read and written once at %.2f TB/s, this run's copy rate", r.CopyRate/1e12)
+		head = append(head, "floor us", "time/floor")
+	}
+	rows := [][]string{head}
+	for _, c := range r.Cases {
+		rows = append(rows,
+			stepRow(dtypeOf(c.Variant), c.Memory, "layout", c.Layout),
+			stepRow("", "", "dispatch", c.Dispatch),
+			stepRow("", "", "combine", c.Combine))
+	}
+	if len(r.Cases) > 0 {
+		p.printf("\n")
+		p.table("  ", 3, rows)
+		p.printf("\n")
+	}
+	p.verdict(ok, "each case's last timed round matches the reference")
+}
+
+func stepRow(dtype, memory, step string, t app.StepTime) []string {
+	row := []string{dtype, memory, step, fmt.Sprintf("%.1f", t.Median), fmt.Sprintf("%.1f..%.1f", t.Min, t.Max)}
+	if t.Floor > 0 {
+		row = append(row, fmt.Sprintf("%.1f", t.Floor), fmt.Sprintf("%.2f", t.OverFloor))
+	}
+	return row
+}

@@ -1,0 +1,87 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/warpbell/warpbell/internal/app"
+)
+
+// page is a report for people.
+type page struct{ strings.Builder }
+
+func (p *page) printf(format string, args ...any) { fmt.Fprintf(&p.Builder, format, args...) }
+
+// line prints a line under a label, or continues the last label if there is none.
+func (p *page) line(label, format string, args ...any) {
+	p.printf("%-10s%s\n", label, fmt.Sprintf(format, args...))
+}
+
+// table prints columns of which the first few are aligned left, and the rest right.
+func (p *page) table(indent string, left int, rows [][]string) {
+	widths := make([]int, len(rows[0]))
+	for _, row := range rows {
+		for i, cell := range row {
+			widths[i] = max(widths[i], len(cell))
+		}
+	}
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			width := widths[i]
+			if i < left {
+				width = -width
+			}
+			cells[i] = fmt.Sprintf("%*s", width, cell)
+		}
+		p.printf("%s%s\n", indent, strings.TrimRight(strings.Join(cells, "  "), " "))
+	}
+}
+
+func plural[N int | int64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// span is a range of counts.
+func span(least, most int, noun string) string {
+	if least == most {
+		return plural(most, noun)
+	}
+	return fmt.Sprintf("%d to %s", least, plural(most, noun))
+}
+
+// setup prints the lines that run and bench begin with.
+func (p *page) setup(s app.Setup) {
+	if s.Emulated {
+		p.line("GPU", "emulated on the CPU, %s a rank", plural(s.SMs, "SM"))
+	} else {
+		p.line("GPU", "%s (cuda), shared by all ranks, %s a rank", s.GPUName, plural(s.SMs, "SM"))
+	}
+	if s.NIC == app.NoNIC {
+		p.line("NIC", "none: one node needs no network")
+	} else {
+		p.line("NIC", "%s: emulated by a kernel, %s a rank (%s)", s.NIC, plural(s.QPsPerRank, "QP"), s.QPPlan)
+	}
+	fewest := s.Tokens
+	for _, tokens := range s.Traffic.TokensByRank {
+		fewest = min(fewest, tokens)
+	}
+	p.line("Job", "%s x %s, %s a rank, %s mode", plural(s.Nodes, "node"), plural(s.RanksPerNode, "rank"), span(fewest, s.Tokens, "token"), s.Mode)
+	model := ""
+	if s.Model != "" {
+		model = " (from " + s.Model + ")"
+	}
+	p.line("Shape", "hidden %d, %s, top-%d%s", s.Hidden, plural(s.Experts, "expert"), s.TopK, model)
+	p.line("Routing", "%s; seed %d", s.Routing, s.Seed)
+	p.line("Traffic", "%.2f rows a token: %s from %s", s.Traffic.RowsPerToken, plural(s.Traffic.Rows, "row"), plural(s.Traffic.Tokens, "token"))
+}
+
+func dtypeOf(v app.Variant) string {
+	if v.RoundScale {
+		return v.DType + " round-scale"
+	}
+	return v.DType
+}

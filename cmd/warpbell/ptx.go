@@ -1,0 +1,55 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/warpbell/warpbell/internal/app"
+)
+
+func (inv *invocation) ptxCommand() *cobra.Command {
+	var o app.PTXOptions
+	cmd := &cobra.Command{
+		Use:   "ptx",
+		Short: "Print the kernels for a shape",
+		Long: `Ptx prints the kernels that run would load for the same shape flags on an H100.
+It needs no GPU. Each kernel is a module of its own: to assemble them, take one
+with --kernel, or write a file for each with --dir.`,
+		Example: `  warpbell ptx --list
+  warpbell ptx --model deepseek-v3 --kernel combine_registered --annotate
+  warpbell ptx --nodes 1 --ranks-per-node 8 --dir kernels`,
+		RunE: func(*cobra.Command, []string) error {
+			report, err := app.PTX(o)
+			if err != nil {
+				return err
+			}
+			inv.object = struct {
+				*status
+				*app.PTXReport
+			}{&inv.status, report}
+			inv.text.kernels(report.Kernels)
+			return nil
+		},
+	}
+	f := cmd.Flags()
+	f.BoolVar(&o.List, "list", false, "print only the kernels' names")
+	f.Var(word(&o.Kernel, "NAME"), "kernel", "print only this kernel")
+	f.BoolVar(&o.Annotate, "annotate", false, "add the Go line that made each instruction")
+	f.Var(word(&o.Dir, "DIR"), "dir", "write NAME.ptx there for each kernel")
+	addKernelFlags(f, &o.KernelOptions, "both", "both")
+	return cmd
+}
+
+func (p *page) kernels(all []app.KernelText) {
+	for i, k := range all {
+		switch {
+		case k.File != "":
+			p.printf("%s\n", k.File)
+		case k.PTX == "":
+			p.printf("%s\n", k.Name)
+		case len(all) == 1:
+			p.printf("%s", k.PTX)
+		default:
+			p.printf("// ======== module %d of %d: %s ========\n%s\n", i+1, len(all), k.Name, k.PTX)
+		}
+	}
+}

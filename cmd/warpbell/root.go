@@ -1,0 +1,157 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warpbell/warpbell/internal/app"
+)
+
+const (
+	exitOK     = 0
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+// laterCommands are in the command's contract, but not in this version.
+var laterCommands = []string{"conform", "perf", "doctor", "lab"}
+
+// status starts every JSON object.
+type status struct {
+	OK            bool   `json:"ok"`
+	FormatVersion int    `json:"format_version"`
+	Error         string `json:"error,omitempty"`
+}
+
+// invocation is one use of the command. A subcommand prints nothing itself: it leaves its outcome here, so that
+// every path, a failed parse too, ends in one report.
+type invocation struct {
+	stderr  *os.File
+	json    bool
+	started bool // the command line was accepted
+
+	status
+	object any // for --json: a struct that embeds a pointer to status
+	text   page
+}
+
+func execute(ctx context.Context, args []string, stdout io.Writer, stderr *os.File) int {
+	inv := &invocation{stderr: stderr}
+	root := inv.rootCommand()
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	root.SetArgs(args)
+	root.SetOut(&inv.text)
+	root.SetErr(stderr)
+	cmd, err := root.ExecuteContextC(ctx)
+	if !inv.started {
+		inv.json = asksForJSON(args)
+		if err != nil {
+			err = app.Usage(fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath()))
+		}
+	}
+	if printErr := inv.print(stdout, err); err == nil {
+		err = printErr
+	}
+	if err == nil {
+		return exitOK
+	}
+	_, _ = fmt.Fprintln(stderr, "warpbell:", err) // there is nowhere else to say it
+	if app.IsUsage(err) {
+		return exitUsage
+	}
+	return exitFailed
+}
+
+func (inv *invocation) print(stdout io.Writer, failure error) (err error) {
+	inv.status = status{OK: failure == nil, FormatVersion: app.FormatVersion}
+	if failure != nil {
+		inv.Error = failure.Error()
+	}
+	if inv.object == nil {
+		inv.object = struct {
+			*status
+			Help string `json:"help,omitempty"`
+		}{&inv.status, inv.text.String()}
+	}
+	if inv.json {
+		encoder := json.NewEncoder(stdout)
+		encoder.SetEscapeHTML(false)
+		err = encoder.Encode(inv.object)
+	} else {
+		_, err = io.WriteString(stdout, inv.text.String())
+	}
+	if err != nil {
+		return fmt.Errorf("printing the report: %w", err)
+	}
+	return nil
+}
+
+// asksForJSON finds the flag in a command line whose parse may have stopped short of it.
+func asksForJSON(args []string) (asks bool) {
+	for _, arg := range args {
+		switch name, value, valued := strings.Cut(arg, "="); {
+		case arg == "--":
+			return asks
+		case name == "--json":
+			on, err := strconv.ParseBool(value)
+			asks = !valued || err != nil || on
+		}
+	}
+	return asks
+}
+
+func (inv *invocation) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "warpbell",
+		Short: "Dispatch and combine for mixture-of-experts models, driven by the GPU",
+		Long: `Warpbell moves tokens to the experts of a mixture-of-experts model (dispatch) and
+sums the answers back (combine). It runs on an NVIDIA GPU or on a CPU emulator.
+
+Exit status: 0 good, 1 the run or a check failed, 2 bad usage or input.`,
+		SilenceErrors: true, SilenceUsage: true, SuggestionsMinimumDistance: 2,
+		// An unknown command matters more than the flags that come with it.
+		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
+		Args:               knownCommand,
+		RunE: func(*cobra.Command, []string) error {
+			return app.Usage(errors.New("no command was given: use run, bench, ptx or version; see 'warpbell --help'"))
+		},
+		PersistentPreRun: func(*cobra.Command, []string) { inv.started = true },
+	}
+	root.PersistentFlags().BoolVar(&inv.json, "json", false, `print one JSON object, with "ok": true or false`)
+	for _, sub := range []*cobra.Command{inv.runCommand(), inv.benchCommand(), inv.ptxCommand(), inv.versionCommand()} {
+		sub.Args, sub.Flags().SortFlags = noArguments, false
+		root.AddCommand(sub)
+	}
+	return root
+}
+
+func knownCommand(root *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	if slices.Contains(laterCommands, args[0]) {
+		return fmt.Errorf("the %s command is not available in this version", args[0])
+	}
+	if similar := root.SuggestionsFor(args[0]); len(similar) > 0 {
+		return fmt.Errorf("unknown command %q: the nearest is %q", args[0], similar[0])
+	}
+	return fmt.Errorf("unknown command %q", args[0])
+}
+
+func noArguments(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("unexpected argument %q: %s takes only flags", args[0], cmd.Name())
+	}
+	return nil
+}

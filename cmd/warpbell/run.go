@@ -1,0 +1,121 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warpbell/warpbell/internal/app"
+)
+
+// matrixRanks is the most ranks whose traffic is printed in full.
+const matrixRanks = 16
+
+func (inv *invocation) runCommand() *cobra.Command {
+	var o app.RunOptions
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Dispatch and combine a batch, and check every element",
+		Long: `Run dispatches a batch, applies a stand-in expert (the identity), combines, and
+checks every element against a plain reference. All ranks are in this process
+and share one GPU, real or emulated.
+
+With --input, the tokens, hidden size and top-k come from the file, and the
+experts from the flags. Without --nodes and --ranks-per-node, a file of 8 ranks
+runs as 2 nodes of 4, and any other on one node.`,
+		Example: `  warpbell run
+  warpbell run --model deepseek-v3 --tokens 32 --dtype fp8
+  warpbell run --input batch.safetensors --experts 64 --output out.safetensors`,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			progress, stop := showProgress(inv.stderr)
+			report, err := app.Run(cmd.Context(), o, progress)
+			stop()
+			inv.object = struct {
+				*status
+				*app.RunReport
+			}{&inv.status, report}
+			if report != nil {
+				inv.text.run(report, err == nil)
+			}
+			return err
+		},
+	}
+	f := cmd.Flags()
+	addKernelFlags(f, &o.KernelOptions, "bf16", "registered")
+	addJobFlags(f, &o.JobOptions, "rounds to run and check (default 1)")
+	f.Var(word(&o.Output, "FILE"), "output", "save the results as safetensors, if they pass")
+	f.BoolVar(&o.ShowPlan, "show-plan", false, "print each rank's queue pairs and their owners")
+	f.BoolVar(&o.OneLaunch, "one-launch", false, "run all ranks in one launch, for ncu and compute-sanitizer")
+	return cmd
+}
+
+func (p *page) run(r *app.RunReport, ok bool) {
+	if r.Nodes > 1 {
+		for _, plan := range r.Plans {
+			p.printf("%v\n", plan)
+		}
+	}
+	p.setup(r.Setup)
+	p.traffic(r)
+	p.line("Rows", "%s, in %s memory", dtypeOf(r.Variant), r.Memory)
+	if c := r.Checks; c != nil {
+		if c.Cast != nil {
+			p.accuracy("Cast", *c.Cast)
+		}
+		p.line("Dispatch", "%s, bit-exact", plural(c.DispatchElements, "element"))
+		p.accuracy("Combine", c.Combine)
+		if r.Iters > 1 {
+			p.line("Digest", "%s, in each of %d rounds", c.Digest, r.Iters)
+		} else {
+			p.line("Digest", "%s", c.Digest)
+		}
+	}
+	if r.Output != "" {
+		p.line("Output", "%s", r.Output)
+	}
+	p.verdict(ok, "every element matches the reference")
+}
+
+func (p *page) verdict(ok bool, meaning string) {
+	if ok {
+		p.line("Verdict", "OK: %s", meaning)
+	} else {
+		p.line("Verdict", "FAILED")
+	}
+}
+
+func (p *page) traffic(r *app.RunReport) {
+	t := r.Traffic
+	if r.Nodes > 1 {
+		p.line("", "across the network: %s, %v out and %v back", plural(t.NetworkTokens, "token"), r.DispatchNetworkBytes, r.CombineNetworkBytes)
+	}
+	p.line("", "(worked out from the routing, not measured)")
+	if len(t.Matrix) > matrixRanks {
+		pairs, most := slices.Concat(t.Matrix...), slices.Max(t.RowsByRank)
+		p.line("", "a rank receives %s; rank %d has most", span(slices.Min(t.RowsByRank), most, "row"), slices.Index(t.RowsByRank, most))
+		p.line("", "a rank sends another %s", span(int(slices.Min(pairs)), int(slices.Max(pairs)), "row"))
+		return
+	}
+	head, total := []string{`from\to`}, []string{"all"}
+	var body [][]string
+	for rank, sent := range t.Matrix {
+		head, total = append(head, strconv.Itoa(rank)), append(total, strconv.Itoa(t.RowsByRank[rank]))
+		row := []string{strconv.Itoa(rank)}
+		for _, rows := range sent {
+			row = append(row, fmt.Sprint(rows))
+		}
+		body = append(body, row)
+	}
+	p.printf("\n")
+	p.table("  ", 0, slices.Concat([][]string{head}, body, [][]string{total}))
+	p.printf("\n")
+}
+
+func (p *page) accuracy(label string, a app.Accuracy) {
+	p.line(label, "%s, largest error %.3g, at most %.1f%% of the bound", plural(a.Elements, "element"), a.MaxError, 100*a.MaxRatio)
+	if a.NonFinite > 0 {
+		p.line("", "%d come from a NaN, an infinity or an overflow, as in the reference", a.NonFinite)
+	}
+}

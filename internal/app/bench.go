@@ -1,0 +1,114 @@
+package app
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/warpbell/warpbell/internal/bench"
+	"github.com/warpbell/warpbell/internal/trial"
+)
+
+// The timed rounds of a case, unless the flags say otherwise.
+const (
+	DefaultBenchIters         = 21
+	DefaultEmulatedBenchIters = 3
+)
+
+// BenchReport is the outcome of bench.
+type BenchReport struct {
+	Setup
+	Iters int `json:"iters"`
+	// VirtualClock marks the emulator's times, which mean nothing for hardware. They have no copy rate and no floor.
+	VirtualClock bool        `json:"virtual_clock"`
+	CopyRate     float64     `json:"copy_bytes_per_second,omitempty"` // read plus written
+	Cases        []BenchCase `json:"cases"`                           // those that passed their checks
+}
+
+// BenchCase is one variant's times.
+type BenchCase struct {
+	Variant
+	Layout   StepTime `json:"layout"`
+	Dispatch StepTime `json:"dispatch"`
+	Combine  StepTime `json:"combine"`
+	Checks   *Checks  `json:"checks"` // of the last timed round
+}
+
+// StepTime is a step's times, in microseconds. Layout has no floor.
+type StepTime struct {
+	Median     float64 `json:"median_us"`
+	Min        float64 `json:"min_us"`
+	Max        float64 `json:"max_us"`
+	FloorBytes Bytes   `json:"floor_bytes,omitempty"`
+	Floor      float64 `json:"floor_us,omitempty"`
+	OverFloor  float64 `json:"time_over_floor,omitempty"`
+}
+
+func stepTimeOf(t bench.Timing, copyRate float64) StepTime {
+	micros := func(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
+	s := StepTime{Median: micros(t.Median), Min: micros(t.Min), Max: micros(t.Max), FloorBytes: Bytes(t.FloorBytes)}
+	if copyRate > 0 {
+		s.Floor = micros(t.Floor(copyRate))
+	}
+	if s.Floor > 0 {
+		s.OverFloor = s.Median / s.Floor
+	}
+	return s
+}
+
+// Bench times layout, dispatch and combine for each element type and kind of memory that the flags leave open, and
+// checks what it timed. A failure after start-up comes with the report so far. If ctx ends, Bench returns at once.
+func Bench(ctx context.Context, o JobOptions, progress Progress) (*BenchReport, error) {
+	return promptly(ctx, progress, func(ctx context.Context, t *task) (report *BenchReport, err error) {
+		err = t.withJob(ctx, o, false, func(j *job) error {
+			report = &BenchReport{Setup: j.setup, Iters: valueOr(o.Iters, DefaultBenchIters), VirtualClock: j.setup.Emulated, Cases: []BenchCase{}}
+			if report.VirtualClock {
+				report.Iters = valueOr(o.Iters, DefaultEmulatedBenchIters)
+			}
+			return t.bench(ctx, j, report)
+		})
+		return report, err
+	})
+}
+
+func (t *task) bench(ctx context.Context, j *job, report *BenchReport) error {
+	timer, err := bench.NewTimer(j.cluster) // closing the cluster frees it
+	if err != nil {
+		return err
+	}
+	if !report.VirtualClock {
+		t.phase("measuring the copy rate")
+		if report.CopyRate, err = timer.CopyRate(ctx); err != nil {
+			return err
+		}
+	}
+	for _, p := range j.plans {
+		name := fmt.Sprintf("%v, %v memory", p.Options.DType, p.Options.Memory)
+		if err := t.benchCase(ctx, j, timer, p, name, report); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func (t *task) benchCase(ctx context.Context, j *job, timer *bench.Timer, p *trial.Plan, name string, report *BenchReport) error {
+	t.phase("%s: warming up", name)
+	tr, err := p.Load(ctx, j.cluster)
+	if err != nil {
+		return err
+	}
+	times, err := timer.Measure(ctx, tr, report.Iters, func(done int) { t.phase("%s: %d of %d rounds timed", name, done, report.Iters) })
+	if err != nil {
+		return err
+	}
+	t.phase("%s: checking", name)
+	checks, err := verify(ctx, tr)
+	if err != nil {
+		return err
+	}
+	rate := report.CopyRate
+	report.Cases = append(report.Cases, BenchCase{
+		variantOf(p, report.Traffic), stepTimeOf(times.Layout, rate), stepTimeOf(times.Dispatch, rate), stepTimeOf(times.Combine, rate), checks,
+	})
+	return tr.Close()
+}

@@ -1,0 +1,129 @@
+package app
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/warpbell/warpbell/ep"
+	"github.com/warpbell/warpbell/internal/cluster"
+)
+
+// Defaults, the same on every device. The shape is small enough for the emulator to run in seconds.
+const (
+	DefaultNodes        = 2
+	DefaultRanksPerNode = 4
+	DefaultTokens       = 128
+	DefaultHidden       = 1024
+	DefaultExperts      = 64 // rounded up to a multiple of the ranks
+	DefaultTopK         = 8  // or the experts, if they are fewer
+)
+
+// The only strategies of this version.
+const (
+	LoopbackNIC  = "loopback"
+	NormalMode   = "normal"
+	PerSMPlan    = "per-sm"
+	EachDoorbell = "each"
+)
+
+// KernelOptions are the flags that decide which kernels there are. Nil and "" mean that a flag was not given.
+type KernelOptions struct {
+	NIC, Mode, QPPlan, Doorbell string
+
+	Nodes, RanksPerNode           *int
+	Model                         string
+	Tokens, Hidden, Experts, TopK *int
+
+	DType, Memory string
+	RoundScale    bool
+
+	SMs, ChunkTokens, RingChunks, QueueDepth int // zero chooses
+}
+
+// JobOptions are the flags that run and bench share.
+type JobOptions struct {
+	KernelOptions
+	GPU string
+
+	Input, Loads string
+	Skew, Masked *float64
+	Seed         uint64
+
+	Iters   *int
+	Timeout time.Duration
+}
+
+func valueOr[T int | float64](given *T, otherwise T) T {
+	if given == nil {
+		return otherwise
+	}
+	return *given
+}
+
+// oneOf checks a flag's value, if it was given. Later values are those of the contract that this version lacks.
+func oneOf(flag, value string, now []string, later ...string) error {
+	switch choices := strings.Join(now, " or "); {
+	case value == "" || slices.Contains(now, value):
+		return nil
+	case slices.Contains(later, value):
+		return usagef("%s %s is not available in this version: use %s", flag, value, choices)
+	default:
+		return usagef("%s %q is unknown: use %s", flag, value, choices)
+	}
+}
+
+// pick is the one value that a flag names, or all of them if it was not given.
+func pick[T fmt.Stringer](flag, value string, all ...T) ([]T, error) {
+	var names []string
+	for _, v := range all {
+		if v.String() == value {
+			return []T{v}, nil
+		}
+		names = append(names, v.String())
+	}
+	return all, oneOf(flag, value, names)
+}
+
+// variants are the element types and kinds of memory that the flags leave open, with the defaults first.
+type variants struct {
+	dtypes   []ep.DType
+	memories []ep.Memory
+}
+
+// check checks the flags that take a word.
+func (o KernelOptions) check() (v variants, err error) {
+	for _, err := range []error{
+		oneOf("--nic", o.NIC, []string{"auto", LoopbackNIC}, "soft", "proxy", "mlx5"),
+		oneOf("--mode", o.Mode, []string{NormalMode}, "low-latency"),
+		// The contract lists no strategies, so any other may be a later version's.
+		oneOf("--qp-plan", o.QPPlan, []string{PerSMPlan}, o.QPPlan),
+		oneOf("--doorbell", o.Doorbell, []string{EachDoorbell}, o.Doorbell),
+	} {
+		if err != nil {
+			return v, err
+		}
+	}
+	if v.dtypes, err = pick("--dtype", o.DType, ep.BF16, ep.FP8); err != nil {
+		return v, err
+	}
+	if o.RoundScale && !slices.Contains(v.dtypes, ep.FP8) {
+		return v, usagef("--round-scale is a way to cast to FP8: use it with --dtype fp8")
+	}
+	v.memories, err = pick("--memory", o.Memory, ep.Registered, ep.Ordinary)
+	return v, err
+}
+
+func (o JobOptions) check() (variants, error) {
+	switch {
+	case o.Timeout <= 0:
+		return variants{}, usagef("--timeout is %v: it must be positive, such as %v", o.Timeout, ep.DefaultTimeout)
+	case valueOr(o.Iters, 1) < 1:
+		return variants{}, usagef("--iters is %d: it must be at least 1", *o.Iters)
+	}
+	if err := oneOf("--gpu", o.GPU, []string{string(cluster.Auto), string(cluster.CUDA), string(cluster.Emu)}); err != nil {
+		return variants{}, err
+	}
+	return o.KernelOptions.check()
+}

@@ -1,0 +1,144 @@
+package app
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/warpbell/warpbell/ep"
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/ibgda"
+	"github.com/warpbell/warpbell/ibgda/loopback"
+	"github.com/warpbell/warpbell/kernels"
+	"github.com/warpbell/warpbell/ptxgen"
+)
+
+// h100 is the card that printed kernels are tuned for.
+var h100 = gpu.Info{Name: "an H100", SMs: 132}
+
+// PTXOptions are the flags of ptx.
+type PTXOptions struct {
+	KernelOptions
+	Kernel, Dir    string
+	List, Annotate bool
+}
+
+// PTXReport is the outcome of ptx.
+type PTXReport struct {
+	Shape
+	Kernels []KernelText `json:"kernels"`
+}
+
+// KernelText is a kernel's name and, unless it was only listed, its module or the file that holds it.
+type KernelText struct {
+	Name string `json:"name"`
+	PTX  string `json:"ptx,omitempty"`
+	File string `json:"file,omitempty"`
+}
+
+// PTX generates the kernels that the flags choose. It needs no GPU.
+func PTX(o PTXOptions) (*PTXReport, error) {
+	if o.List && (o.Dir != "" || o.Annotate) {
+		return nil, usagef("--list prints only names: leave out --dir and --annotate, or --list")
+	}
+	v, err := o.check()
+	if err != nil {
+		return nil, err
+	}
+	l, err := o.layer()
+	if err != nil {
+		return nil, err
+	}
+	shape, err := l.shapeOn(h100)
+	if err != nil {
+		// Ranks that one card cannot hold still have kernels.
+		if shape, err = l.shapeOn(gpu.Info{}); err != nil {
+			return nil, err
+		}
+	}
+	all, err := generate(shape, v)
+	if err != nil {
+		return nil, err
+	}
+
+	report := &PTXReport{Shape: shapeOf(l, shape)}
+	var names []string
+	for _, k := range all {
+		if names = append(names, k.Name); o.Kernel != "" && o.Kernel != k.Name {
+			continue
+		}
+		text, err := o.text(k)
+		if err != nil {
+			return nil, err
+		}
+		report.Kernels = append(report.Kernels, text)
+	}
+	if len(report.Kernels) == 0 {
+		return nil, usagef("these flags give no kernel %q: choose one of %s", o.Kernel, strings.Join(names, ", "))
+	}
+	return report, nil
+}
+
+func (o PTXOptions) text(k *ptxgen.Kernel) (KernelText, error) {
+	if o.List {
+		return KernelText{Name: k.Name}, nil
+	}
+	module := k.PTX
+	if o.Annotate {
+		module = k.AnnotatedPTX
+	}
+	if o.Dir == "" {
+		return KernelText{Name: k.Name, PTX: module()}, nil
+	}
+	file := filepath.Join(o.Dir, k.Name+".ptx")
+	err := os.MkdirAll(o.Dir, 0o777)
+	if err == nil {
+		err = os.WriteFile(file, []byte(module()), 0o666)
+	}
+	if err != nil {
+		return KernelText{}, usagef("%w: give --dir a directory that you can write to", err)
+	}
+	return KernelText{Name: k.Name, File: file}, nil
+}
+
+// generate builds the kernels that a job of those variants would launch.
+func generate(s kernels.Shape, v variants) ([]*ptxgen.Kernel, error) {
+	var all []*ptxgen.Kernel
+	for id := range kernels.ID(kernels.Count) {
+		if v.excludes(id) {
+			continue
+		}
+		k, err := kernels.Generate(s, id)
+		if err != nil {
+			return nil, fmt.Errorf("generating %v: %w", id, err)
+		}
+		all = append(all, k)
+	}
+	if s.Nodes == 1 {
+		return all, nil
+	}
+	engine, err := loopback.Kernel(s.Queues, len(ibgda.PerSM(0, s.Nodes, s.RanksPerNode, s.SMs).QPs), engineSMs(s))
+	return append(all, engine), err
+}
+
+// engineSMs is the share of the card that package ep gives each rank's engine.
+func engineSMs(s kernels.Shape) int {
+	const most = 4
+	return max(1, min(most, h100.SMs/s.Ranks()-s.SMs))
+}
+
+func (v variants) excludes(id kernels.ID) bool {
+	bf16, fp8 := slices.Contains(v.dtypes, ep.BF16), slices.Contains(v.dtypes, ep.FP8)
+	registered, ordinary := slices.Contains(v.memories, ep.Registered), slices.Contains(v.memories, ep.Ordinary)
+	wanted, varies := map[kernels.ID]bool{
+		kernels.DispatchBF16Registered: bf16 && registered,
+		kernels.DispatchBF16Ordinary:   bf16 && ordinary,
+		kernels.DispatchFP8Registered:  fp8 && registered,
+		kernels.DispatchFP8Ordinary:    fp8 && ordinary,
+		kernels.CombineRegistered:      registered,
+		kernels.CombineOrdinary:        ordinary,
+	}[id]
+	return varies && !wanted
+}

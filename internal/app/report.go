@@ -1,0 +1,103 @@
+package app
+
+import (
+	"github.com/warpbell/warpbell/ep"
+	"github.com/warpbell/warpbell/internal/cluster"
+	"github.com/warpbell/warpbell/internal/reference"
+	"github.com/warpbell/warpbell/internal/trial"
+	"github.com/warpbell/warpbell/kernels"
+)
+
+// NoNIC is the engine of a job on one node.
+const NoNIC = "none"
+
+// Shape is what the kernels were generated for, with the tuning that was chosen.
+type Shape struct {
+	Mode         string `json:"mode"`
+	Nodes        int    `json:"nodes"`
+	RanksPerNode int    `json:"ranks_per_node"`
+	SMs          int    `json:"sms"` // of a rank
+	Model        string `json:"model,omitempty"`
+	Tokens       int    `json:"tokens"` // of the rank that has most
+	Hidden       int    `json:"hidden"`
+	Experts      int    `json:"experts"`
+	TopK         int    `json:"topk"`
+	ChunkTokens  int    `json:"chunk_tokens"`
+	RingChunks   int    `json:"ring_chunks"`
+	QueueDepth   int    `json:"queue_depth"`
+	QPPlan       string `json:"qp_plan"`
+	Doorbell     string `json:"doorbell"`
+}
+
+func shapeOf(l layer, s kernels.Shape) Shape {
+	return Shape{
+		Mode: NormalMode, Nodes: s.Nodes, RanksPerNode: s.RanksPerNode, SMs: s.SMs,
+		Model: l.Name, Tokens: l.maxTokens, Hidden: s.Hidden, Experts: s.Experts, TopK: s.TopK,
+		ChunkTokens: s.ChunkTokens, RingChunks: s.RingChunks, QueueDepth: s.Queues.Depth, QPPlan: PerSMPlan, Doorbell: EachDoorbell,
+	}
+}
+
+// Setup is what ran, and on what.
+type Setup struct {
+	GPU        cluster.GPU `json:"gpu"` // never auto
+	GPUName    string      `json:"gpu_name"`
+	Emulated   bool        `json:"emulated"`
+	NIC        string      `json:"nic"`
+	QPsPerRank int         `json:"qps_per_rank"`
+	Shape
+	Routing string  `json:"routing"` // where it came from, in words
+	Seed    uint64  `json:"seed"`
+	Traffic Traffic `json:"traffic"`
+}
+
+func setupOf(j *job, src *source, seed uint64) Setup {
+	c, buffer := j.cluster, j.cluster.Ranks[0].Buffer
+	s := Setup{
+		GPU: c.Options.GPU, GPUName: c.Info.Name, Emulated: c.Info.Emulated, NIC: NoNIC, QPsPerRank: len(buffer.Plan().QPs),
+		Shape: shapeOf(src.layer, buffer.Shape()), Routing: src.routing, Seed: seed, Traffic: trafficOf(j.plans[0]),
+	}
+	if s.Nodes > 1 {
+		s.NIC = LoopbackNIC
+	}
+	return s
+}
+
+// Variant is how a batch travelled.
+type Variant struct {
+	DType      string `json:"dtype"`
+	RoundScale bool   `json:"round_scale"`
+	Memory     string `json:"memory"`
+	// The rows and scales that cross the network. Routes, weights and signals are not counted.
+	DispatchNetworkBytes Bytes `json:"dispatch_network_bytes"`
+	CombineNetworkBytes  Bytes `json:"combine_network_bytes"`
+}
+
+func variantOf(p *trial.Plan, t Traffic) Variant {
+	o := p.Options
+	data, scales := p.RowBytes()
+	return Variant{
+		DType: o.DType.String(), RoundScale: o.DType == ep.FP8 && o.Scaling == reference.RoundScale, Memory: o.Memory.String(),
+		DispatchNetworkBytes: Bytes(t.NetworkTokens * int64(data+scales)),
+		CombineNetworkBytes:  Bytes(t.NetworkTokens * 2 * int64(p.Batch.Hidden)),
+	}
+}
+
+// Checks is a comparison with the reference that passed.
+type Checks struct {
+	DispatchElements int64     `json:"dispatch_elements"` // all with the reference's bits
+	Cast             *Accuracy `json:"cast,omitempty"`    // for FP8
+	Combine          Accuracy  `json:"combine"`
+	Digest           string    `json:"digest"` // CRC-32C of every output
+}
+
+// Accuracy is the error of a step that rounds.
+type Accuracy struct {
+	Elements  int64   `json:"elements"`
+	NonFinite int64   `json:"non_finite"` // those rightly NaN or infinite, where no bound applies
+	MaxError  float64 `json:"max_error"`
+	MaxRatio  float64 `json:"max_error_over_bound"`
+}
+
+func accuracyOf(a reference.Accuracy) Accuracy {
+	return Accuracy{a.Elements, a.NonFinite, a.MaxError, a.MaxRatio}
+}

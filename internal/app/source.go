@@ -1,0 +1,95 @@
+package app
+
+import (
+	"fmt"
+
+	"github.com/warpbell/warpbell/ep"
+	"github.com/warpbell/warpbell/internal/reference"
+	"github.com/warpbell/warpbell/internal/trial"
+	"github.com/warpbell/warpbell/internal/workload"
+)
+
+// source is a batch whose shape is known and within the limits, but which is not yet in memory.
+type source struct {
+	layer
+	tokens       int64   // of all ranks
+	rowsPerToken float64 // an estimate; zero if there is none
+	int32        bool    // the indices are 32 bits wide
+	routing      string  // where they come from, in words
+
+	load func() (trial.Batch, error)
+	// explain adds what the user needs to know to an error about the batch's contents.
+	explain func(error) error
+	close   func()
+}
+
+func (o JobOptions) source() (*source, error) {
+	if o.Input != "" {
+		return o.captured()
+	}
+	return o.generated()
+}
+
+// generated is a batch that is drawn from the seed.
+func (o JobOptions) generated() (*source, error) {
+	l, err := o.layer()
+	if err != nil {
+		return nil, err
+	}
+	traffic, routing, err := o.traffic(l)
+	if err != nil {
+		return nil, Usage(err)
+	}
+	router, err := workload.NewRouter(l.Model, traffic)
+	if err != nil {
+		return nil, Usage(err)
+	}
+	s := &source{
+		layer: l, tokens: int64(l.ranks()) * int64(l.maxTokens), routing: routing,
+		load: func() (trial.Batch, error) {
+			return trial.Generate(l.topology(), l.Hidden, router, workload.Seed(o.Seed), func(ep.Rank) int { return l.maxTokens }), nil
+		},
+		explain: func(err error) error { return err },
+		close:   func() {},
+	}
+	s.rowsPerToken, err = sampleRowsPerToken(l, router, workload.Seed(o.Seed))
+	return s, err
+}
+
+func (o JobOptions) traffic(l layer) (t workload.Traffic, words string, err error) {
+	switch {
+	case o.Loads != "" && o.Skew != nil:
+		return t, "", usagef("--loads and --skew both set the experts' loads: give one of them")
+	case o.Loads != "":
+		t.Loads, err = workload.ReadLoads(o.Loads, l.Experts, l.TopK)
+		words = "loads from " + o.Loads
+	case o.Skew != nil:
+		t.Loads, err = workload.SkewedLoads(workload.Seed(o.Seed), l.Experts, *o.Skew)
+		words = fmt.Sprintf("skew %g", *o.Skew)
+	default:
+		words = "uniform"
+	}
+	if l.Groups != 0 {
+		words += fmt.Sprintf(", within %d of %d expert groups", l.GroupsPerToken, l.Groups)
+	}
+	if t.Masked = valueOr(o.Masked, 0); t.Masked > 0 {
+		words += fmt.Sprintf(", %.4g%% of slots masked", 100*t.Masked)
+	}
+	return t, words, err
+}
+
+// sampleRowsPerToken routes a few tokens, which tells the size of a job before it is drawn.
+func sampleRowsPerToken(l layer, router *workload.Router, seed workload.Seed) (float64, error) {
+	const sample = 256
+	indices := make([][]int64, l.ranks())
+	indices[0] = router.Indices(seed, 0, sample)
+	routing, err := reference.NewRouting(l.topology(), indices)
+	if err != nil {
+		return 0, err
+	}
+	rows := 0
+	for token := range sample {
+		rows += len(routing.Dests(reference.Source{Token: token}))
+	}
+	return float64(rows) / sample, nil
+}

@@ -1,0 +1,71 @@
+package app
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+)
+
+// task is work that its caller need not wait out. Drawing a batch, the driver's start and its compiler cannot be
+// interrupted, so when the context ends they are left to finish and tidy up alone.
+type task struct {
+	cancel   context.CancelCauseFunc
+	progress Progress
+	// writing is held while a partial file exists, which the process must not exit without removing.
+	writing sync.Mutex
+}
+
+// promptly runs work, and returns as soon as it does or ctx ends.
+func promptly[R any](ctx context.Context, progress Progress, work func(context.Context, *task) (*R, error)) (*R, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	t := &task{cancel: cancel, progress: progress}
+
+	var report *R
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		report, err = work(ctx, t)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		if err != nil && ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		return report, err
+	case <-ctx.Done():
+		t.writing.Lock()
+		defer t.writing.Unlock()
+		return nil, context.Cause(ctx)
+	}
+}
+
+func (t *task) phase(format string, args ...any) {
+	if t.progress != nil {
+		t.progress(fmt.Sprintf(format, args...))
+	}
+}
+
+// within runs a step of start-up, and ends the task if it takes too long.
+func (t *task) within(timeout time.Duration, phase string, step func() error) error {
+	t.phase("%s", phase)
+	late := fmt.Errorf("timeout: %s took more than %v; raise --timeout", phase, timeout)
+	timer := time.AfterFunc(timeout, func() { t.cancel(late) })
+	err := step()
+	if !timer.Stop() {
+		return late
+	}
+	return err
+}
+
+// write runs a step that makes a file, unless the caller has left.
+func (t *task) write(ctx context.Context, step func() error) error {
+	t.writing.Lock()
+	defer t.writing.Unlock()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return step()
+}
