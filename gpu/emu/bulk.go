@@ -24,6 +24,7 @@ func (c *bulkCopy) span(space ir.Space, p gpu.Ptr) ([]byte, *Fault) {
 
 // issue fills c in from the operands at those positions, checks it, and returns its shared memory.
 func (c *bulkCopy) issue(w *warp, in *inst, lane, shared, global int) ([]byte, *Fault) {
+	w.now() // the copy's latency counts from here, not from the start of the round
 	c.dev, c.by, c.site = w.dev, &w.issuer, w.site(in, lane)
 	c.shared, c.global = gpu.Ptr(w.u32(in, shared, lane)), gpu.Ptr(lanes[uint64](w, in.src[global])[lane])
 	c.size = uint64(w.u32(in, 2, lane))
@@ -58,7 +59,6 @@ func startBulkLoad(w *warp, in *inst, lane int) (f *Fault) {
 	if _, f = w.mbarrierAt(l.mbarrier); f != nil || l.size == 0 {
 		return f
 	}
-	w.now()
 	w.block.loads = append(w.block.loads, l)
 	l.schedule(bulkLatency, func() {
 		if f := l.land(); f != nil {
@@ -112,7 +112,6 @@ func startBulkStore(w *warp, in *inst, lane int) (f *Fault) {
 	if s.data, f = s.issue(w, in, lane, 1, 0); f != nil {
 		return f
 	}
-	w.now()
 	g.stores = append(g.stores, s)
 	w.block.launch.live++
 	s.later(func() {

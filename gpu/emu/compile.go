@@ -30,20 +30,22 @@ type allocator struct {
 	types  []ir.Type
 	lives  []life
 	slots  []slot
-	free   map[int][]slot // by width
+	free   [65][]slot // by width
 	pooled map[constant]slot
+	always slot // the guard of an instruction that has none
 }
 
 func compile(k *ir.Kernel) *program {
 	l := lower(k)
 	a := allocator{
-		program: &program{kernel: k, registerBytes: vectorBytes(32)}, // never empty
+		program: &program{kernel: k, code: make([]inst, 0, len(l.steps)), registerBytes: vectorBytes(32)}, // never empty
 		types:   l.regs,
 		lives:   analyse(l),
 		slots:   make([]slot, len(l.regs)),
-		free:    map[int][]slot{32: {0}},
+		free:    [65][]slot{32: {0}},
 		pooled:  map[constant]slot{},
 	}
+	a.always = a.operand(ir.Operand{Imm: 1}, ir.Pred)
 	dying := make([][]ir.Reg, len(l.steps))
 	position := make([]int, len(l.steps)) // in the code, where moves that make copies are left out
 	for i, s := range l.steps {
@@ -85,7 +87,7 @@ func (a *allocator) take(width int) slot {
 }
 
 func (a *allocator) bind(s step) inst {
-	in := inst{run: s.run, target: s.target, Instr: s.Instr}
+	in := inst{run: s.run, guard: a.always, target: s.target, Instr: s.Instr}
 	for i, d := range s.Dst {
 		in.dst[i] = a.slots[d]
 	}
@@ -96,7 +98,9 @@ func (a *allocator) bind(s step) inst {
 		}
 		in.src[i] = a.operand(o, t)
 	}
-	in.guard = a.operand(ir.Operand{Reg: s.Guard, Imm: 1}, ir.Pred)
+	if s.Guard != ir.NoReg {
+		in.guard = a.operand(ir.Operand{Reg: s.Guard}, ir.Pred)
+	}
 	return in
 }
 

@@ -48,7 +48,7 @@ func TestClosingADeviceAbandonsItsWork(t *testing.T) {
 	require.Error(t, survivor.stream.Sync(briefly(t)))
 	require.NoError(t, errors.Join(dying.Close(), dying.Close(), survivor.sync()))
 	survivor.launch(build(1, raiseFlag), 1, p)
-	faultOf(t, survivor.sync(), emu.Freed)
+	assert.ErrorContains(t, faultOf(t, survivor.sync(), emu.Freed), "device 0's allocation")
 }
 
 func TestLanesReachFarAndIntoDifferentAllocations(t *testing.T) {

@@ -150,7 +150,7 @@ func TestFreedMemoryFaults(t *testing.T) {
 			queue(r, p)
 			require.NoError(t, r.Free(p))
 			r.alloc(4) // must not take its place
-			faultOf(t, r.sync(), emu.Freed)
+			assert.ErrorContains(t, faultOf(t, r.sync(), emu.Freed), fmt.Sprintf("%#x", p))
 		})
 	}
 }

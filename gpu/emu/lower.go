@@ -24,14 +24,19 @@ type loop struct {
 type lowering struct {
 	steps   []step
 	regs    []ir.Type
-	written map[ir.Reg]bool
+	written []bool              // for each of the kernel's own registers
 	left    map[ir.Label]ir.Reg // the lanes that have left each Block
 	loop    *loop
 	skips   []int // the steps whose target is the end of the list being lowered
 }
 
 func lower(k *ir.Kernel) *lowering {
-	l := &lowering{regs: slices.Clone(k.Regs), written: map[ir.Reg]bool{}, left: map[ir.Label]ir.Reg{}}
+	l := &lowering{
+		steps:   make([]step, 0, 3*len(k.Regs)/2), // most steps define a register
+		regs:    slices.Clone(k.Regs),
+		written: make([]bool, len(k.Regs)),
+		left:    map[ir.Label]ir.Reg{},
+	}
 	l.list(k.Body)
 	l.emit(exit, &ir.Instr{})
 	return l

@@ -5,8 +5,9 @@ import (
 	"github.com/warpbell/warpbell/ptxgen/ir"
 )
 
-// This file and access.go are the memory layer. Every access of a kernel, a bulk copy or a stream comes to it as a
-// request, which is all that a model of delayed visibility would need. The present model has no delay.
+// This file, with access.go and its movers in weak.go and scoped.go, is the memory layer. Every access of a kernel,
+// a bulk copy or a stream comes to it as a request, so that visibility could be delayed by who asks, and how.
+// As it stands, a store is visible to all at once.
 
 // issuer is who makes an access: a warp, or with no block a stream.
 type issuer struct {

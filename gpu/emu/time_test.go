@@ -64,7 +64,7 @@ func TestClockFollowsRealTimeWhileAHostMayYetLaunch(t *testing.T) {
 
 	r.launch(build(1, awaitFlag), 1, r.alloc(4))
 	require.NoError(t, late.Close())
-	faultOf(t, r.sync(), emu.Deadlock)
+	assert.Len(t, faultOf(t, r.sync(), emu.Deadlock).Waiters, 1)
 }
 
 func TestHostMemoryIsPolledInRealTime(t *testing.T) {

@@ -16,7 +16,8 @@ func (m mask) first() int { return bits.TrailingZeros32(uint32(m)) & 31 }
 func (m mask) last() int { return (bits.Len32(uint32(m)) - 1) & 31 }
 
 func (m mask) each(yield func(lane int) bool) {
-	for ; m != 0 && yield(m.first()); m &= m - 1 {
+	for m != 0 && yield(m.first()) {
+		m &= m - 1
 	}
 }
 

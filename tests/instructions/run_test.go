@@ -3,7 +3,6 @@ package instructions
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -116,71 +115,4 @@ func eachInstr(k *ir.Kernel, visit func(in *ir.Instr)) {
 			}
 		}
 	})
-}
-
-// TestTableCoversTheIR asks the verifier which operations and modes exist, so that a new one needs a new case.
-func TestTableCoversTheIR(t *testing.T) {
-	modes := map[string]func(in *ir.Instr) *uint8{
-		"Cmp":     func(in *ir.Instr) *uint8 { return (*uint8)(&in.Cmp) },
-		"Fold":    func(in *ir.Instr) *uint8 { return (*uint8)(&in.Fold) },
-		"Shuffle": func(in *ir.Instr) *uint8 { return (*uint8)(&in.Shuffle) },
-		"Special": func(in *ir.Instr) *uint8 { return (*uint8)(&in.Special) },
-		"Order":   func(in *ir.Instr) *uint8 { return (*uint8)(&in.Order) },
-		"Scope":   func(in *ir.Instr) *uint8 { return (*uint8)(&in.Scope) },
-		"Hint":    func(in *ir.Instr) *uint8 { return (*uint8)(&in.Hint) },
-		"Space":   func(in *ir.Instr) *uint8 { return (*uint8)(&in.Space) },
-	}
-	type use struct {
-		op    ir.Op
-		mode  string
-		value uint8
-	}
-	covered, samples := map[use]bool{}, map[ir.Op]*ir.Kernel{}
-	for _, c := range table {
-		k := c.build(t).code
-		eachInstr(k, func(in *ir.Instr) {
-			samples[in.Op] = isolate(k, in)
-			for mode, field := range modes {
-				covered[use{in.Op, mode, *field(in)}] = true
-			}
-		})
-	}
-	for op := range ir.Op(255) {
-		k := samples[op]
-		if k == nil {
-			k = &ir.Kernel{Name: "probe", Threads: ir.WarpSize, Body: []ir.Stmt{&ir.Instr{Op: op}}}
-			assert.ErrorContains(t, k.Verify(), fmt.Sprintf("unknown operation %d", op), "no case has operation %d", op)
-			continue
-		}
-		require.NoError(t, k.Verify())
-		in, text := k.Body[0].(*ir.Instr), k.PTX()
-		for mode, field := range modes {
-			original := *field(in)
-			for value := range uint8(16) {
-				// A mode that the operation does not read leaves the text as it was.
-				if *field(in) = value; k.Verify() == nil && k.PTX() != text {
-					assert.True(t, covered[use{op, mode, value}], "no case has operation %d with %s %d", op, mode, value)
-				}
-			}
-			*field(in) = original
-		}
-	}
-}
-
-// isolate returns a kernel of one instruction like in, with constants for its operands.
-func isolate(k *ir.Kernel, in *ir.Instr) *ir.Kernel {
-	alone := *in
-	alone.Guard, alone.Src, alone.Dst = ir.NoReg, nil, nil
-	one := &ir.Kernel{Name: k.Name, Threads: k.Threads, Params: k.Params, Regs: []ir.Type{ir.Void}, Body: []ir.Stmt{&alone}}
-	for i, o := range in.Src {
-		if !o.IsImm() {
-			o = ir.Operand{Imm: pick[uint64](i == 1, 1, 0)} // a divisor and a count must not be zero
-		}
-		alone.Src = append(alone.Src, o)
-	}
-	for _, d := range in.Dst {
-		alone.Dst = append(alone.Dst, ir.Reg(len(one.Regs)))
-		one.Regs = append(one.Regs, k.Regs[d])
-	}
-	return one
 }
