@@ -70,7 +70,7 @@ func addKernelFlags(f *pflag.FlagSet, o *app.KernelOptions, dtype, memory string
 	f.Var(optional(&o.RanksPerNode), "ranks-per-node", withDefault("ranks on each node", app.DefaultRanksPerNode))
 	f.Var(optional(&o.Tokens), "tokens", withDefault("tokens on each rank", app.DefaultTokens))
 	f.Var(optional(&o.Hidden), "hidden", withDefault("channels of a token, a multiple of 8", app.DefaultHidden))
-	f.Var(optional(&o.Experts), "experts", fmt.Sprintf("a multiple of the ranks (default the first from %d)", app.DefaultExperts))
+	f.Var(optional(&o.Experts), "experts", fmt.Sprintf("a multiple of the ranks (default %d, rounded up to one)", app.DefaultExperts))
 	f.Var(optional(&o.TopK), "topk", withDefault("experts of each token", app.DefaultTopK))
 	f.Var(word(&o.Model, "NAME"), "model", "preset for --hidden, --experts and --topk, which override it:\n"+inLines(workload.ModelNames()))
 	f.Var(word(&o.DType, "TYPE"), "dtype", "what dispatch carries: bf16 or fp8 (default "+dtype+")")

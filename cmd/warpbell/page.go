@@ -63,7 +63,7 @@ func (p *page) setup(s app.Setup) {
 	if s.NIC == app.NoNIC {
 		p.line("NIC", "none: one node needs no network")
 	} else {
-		p.line("NIC", "%s: emulated by a kernel, %s a rank (%s)", s.NIC, plural(s.QPsPerRank, "QP"), s.QPPlan)
+		p.line("NIC", "%s: emulated by a kernel, %s a rank (%s)", s.NIC, plural(s.QPCount, "QP"), s.QPPlan)
 	}
 	fewest := s.Tokens
 	for _, tokens := range s.Traffic.TokensByRank {

@@ -49,6 +49,8 @@ func execute(ctx context.Context, args []string, stdout io.Writer, stderr *os.Fi
 	root := inv.rootCommand()
 	if len(args) == 0 {
 		args = []string{"--help"}
+	} else if args[0] == "--version" {
+		args = append([]string{"version"}, args[1:]...)
 	}
 	root.SetArgs(args)
 	root.SetOut(&inv.text)

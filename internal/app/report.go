@@ -39,11 +39,11 @@ func shapeOf(l layer, s kernels.Shape) Shape {
 
 // Setup is what ran, and on what.
 type Setup struct {
-	GPU        cluster.GPU `json:"gpu"` // never auto
-	GPUName    string      `json:"gpu_name"`
-	Emulated   bool        `json:"emulated"`
-	NIC        string      `json:"nic"`
-	QPsPerRank int         `json:"qps_per_rank"`
+	GPU      cluster.GPU `json:"gpu"` // never auto
+	GPUName  string      `json:"gpu_name"`
+	Emulated bool        `json:"emulated"`
+	NIC      string      `json:"nic"`
+	QPCount  int         `json:"qps_per_rank"`
 	Shape
 	Routing string  `json:"routing"` // where it came from, in words
 	Seed    uint64  `json:"seed"`
@@ -53,7 +53,7 @@ type Setup struct {
 func setupOf(j *job, src *source, seed uint64) Setup {
 	c, buffer := j.cluster, j.cluster.Ranks[0].Buffer
 	s := Setup{
-		GPU: c.Options.GPU, GPUName: c.Info.Name, Emulated: c.Info.Emulated, NIC: NoNIC, QPsPerRank: len(buffer.Plan().QPs),
+		GPU: c.Options.GPU, GPUName: c.Info.Name, Emulated: c.Info.Emulated, NIC: NoNIC, QPCount: len(buffer.Plan().QPs),
 		Shape: shapeOf(src.layer, buffer.Shape()), Routing: src.routing, Seed: seed, Traffic: trafficOf(j.plans[0]),
 	}
 	if s.Nodes > 1 {

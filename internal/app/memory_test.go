@@ -1,0 +1,76 @@
+package app
+
+import (
+	"testing"
+	"testing/fstest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/warpbell/warpbell/ep"
+	"github.com/warpbell/warpbell/gpu"
+)
+
+const gib = 1 << 30
+
+func TestBytesPrintInBinaryUnits(t *testing.T) {
+	for b, want := range map[Bytes]string{0: "0 B", 1023: "1023 B", 1536: "1.5 KiB", 80 * gib: "80.0 GiB", 1 << 62: "4.0 EiB"} {
+		assert.Equal(t, want, b.String())
+	}
+}
+
+func TestNeedIsCloseToTheTensors(t *testing.T) {
+	l, err := KernelOptions{Model: "kimi-k2", Nodes: new(1), RanksPerNode: new(8), Tokens: new(4096)}.layer()
+	require.NoError(t, err)
+	shape, err := l.shapeOn(h100)
+	require.NoError(t, err)
+	const tokens, rows, row = 8 * 4096, 5 * 8 * 4096, 2 * 7168
+
+	n := needOf(shape, tokens, rows, []ep.DType{ep.BF16})
+	assert.InEpsilon(t, tokens*row, int64(n.host), 0.1)
+	assert.InEpsilon(t, (2*tokens+rows)*row, int64(n.device), 0.2)
+
+	n = needOf(shape, tokens, rows, []ep.DType{ep.BF16, ep.FP8})
+	assert.InEpsilon(t, 1.5*tokens*row, int64(n.host), 0.1)
+	assert.InEpsilon(t, 1.5*(tokens+rows)*row, int64(n.device), 0.2)
+}
+
+func TestAJobThatCannotFitIsToldBothFigures(t *testing.T) {
+	n, card := need{host: 2 * gib, device: 8 * gib}, gpu.Info{Name: "a card", MemoryBytes: 8 * gib}
+	assert.NoError(t, n.check(2*gib, card))
+	assert.NoError(t, n.check(0, gpu.Info{}))
+	assert.ErrorContains(t, n.check(gib, card), "2.0 GiB of host memory, and 1.0 GiB is available")
+	assert.ErrorContains(t, n.check(9*gib, gpu.Info{Emulated: true}), "10.0 GiB of host memory")
+
+	card.MemoryBytes = 4 * gib
+	err := n.check(2*gib, card)
+	assert.ErrorContains(t, err, "8.0 GiB of GPU memory, and a card has 4.0 GiB")
+	assert.True(t, IsUsage(err))
+}
+
+func TestAvailableMemoryIsTheTightestLimit(t *testing.T) {
+	const meminfo = "MemTotal: 900 kB\nMemAvailable: 90 kB\nSwapFree: 10 kB\n"
+	for name, c := range map[string]struct {
+		files map[string]string
+		want  Bytes
+	}{
+		"unknown": {nil, 0},
+		"no limit": {map[string]string{
+			"proc/meminfo": meminfo, "proc/self/cgroup": "0::/\n", "sys/fs/cgroup/memory.max": "max\n",
+		}, 102400},
+		"a parent's limit": {map[string]string{
+			"proc/meminfo": meminfo, "proc/self/cgroup": "0::/job/step\n",
+			"sys/fs/cgroup/job/memory.max": "5000\n", "sys/fs/cgroup/job/step/memory.max": "7000\n",
+		}, 5000},
+		"version 1 in a container": {map[string]string{
+			"proc/meminfo": meminfo, "proc/self/cgroup": "5:cpu:/other\n4:memory:/pod\n",
+			"sys/fs/cgroup/memory/memory.limit_in_bytes": "3000\n",
+		}, 3000},
+	} {
+		root := fstest.MapFS{}
+		for path, text := range c.files {
+			root[path] = &fstest.MapFile{Data: []byte(text)}
+		}
+		assert.Equal(t, c.want, availableIn(root), name)
+	}
+}
