@@ -8,8 +8,6 @@ import (
 const (
 	vectorWords = 4
 	vectorBytes = 4 * vectorWords
-	// batchTerms is how many rows are loaded before any is added. Bandwidth comes from the loads in flight.
-	batchTerms = 8
 )
 
 // terms is a BF16 row, with its weights, in each active lane.
@@ -51,10 +49,24 @@ func (s sum) nextTerms(n int, mask ptxgen.U32, at ptxgen.Global) (batch []term, 
 	return batch, mask
 }
 
+// inFlight is how many terms are loaded before any is added, and how many vectors of each. Bandwidth comes from the
+// loads in flight, so these are the most that fit the registers. Groups need more of those, and servers leave fewer.
+func (k *block) inFlight(s sum) (terms, vectors int) {
+	grouped := s.endsGroup != nil
+	switch {
+	case k.id.ordinary() && k.shape.Nodes > 1:
+		return 5, 1
+	case k.id.ordinary(), s.most > 8, grouped && s.most > 4, k.msg.rowBytes <= ptxgen.WarpSize*vectorBytes:
+		return 8, 1
+	}
+	return 8, 2
+}
+
 // batches returns a function that runs f on all of a sum's terms, a batch at a time. If one batch holds them all,
 // they are looked up here, once.
 func (k *block) batches(s sum, at ptxgen.Global) func(f func([]term)) {
 	all := s.terms.active.Ballot()
+	batchTerms, _ := k.inFlight(s)
 	if s.most <= batchTerms {
 		batch, _ := s.nextTerms(s.most, all, at)
 		return func(f func([]term)) { f(batch) }
@@ -122,10 +134,7 @@ func (k *block) reduce(s sum) {
 	k.If(k.weighted(), func() { k.reduceWeights(s) })
 
 	vectors := k.msg.rowBytes / vectorBytes
-	unroll := 2
-	if s.most > batchTerms || s.endsGroup != nil && s.most > batchTerms/2 || k.id.ordinary() || vectors <= ptxgen.WarpSize {
-		unroll = 1 // more would not fit the registers, or not be used
-	}
+	_, unroll := k.inFlight(s)
 	const warpBytes = ptxgen.WarpSize * vectorBytes
 	eachBatch := k.batches(s, s.terms.data)
 	k.For(k.U32(0), k.U32(vectors), k.U32(unroll*ptxgen.WarpSize), func(first ptxgen.U32) {

@@ -1,0 +1,175 @@
+// Package trial takes one batch through dispatch, a stand-in expert and combine on a cluster, and checks every
+// element against the reference.
+package trial
+
+import (
+	"fmt"
+	"runtime"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/warpbell/warpbell/ep"
+	"github.com/warpbell/warpbell/internal/numfmt"
+	"github.com/warpbell/warpbell/internal/reference"
+	"github.com/warpbell/warpbell/internal/workload"
+)
+
+// Input is one rank's tokens.
+type Input struct {
+	X       []numfmt.BF16   // [T][Hidden]
+	Indices []int64         // [T][TopK]
+	Weights []float32       // [T][TopK]
+	Biases  [][]numfmt.BF16 // up to two of [T][Hidden], for combine
+}
+
+// Batch is every rank's tokens.
+type Batch struct {
+	Topology reference.Topology
+	Hidden   int
+	Inputs   []Input
+}
+
+// Generate draws a batch in which each rank has the given number of tokens.
+func Generate(t reference.Topology, hidden int, router *workload.Router, seed workload.Seed, tokens func(ep.Rank) int) Batch {
+	b := Batch{t, hidden, make([]Input, t.Ranks())}
+	eachIndex(t.Ranks(), func(r int) {
+		rank, n := workload.Rank(r), tokens(ep.Rank(r))
+		b.Inputs[r] = Input{
+			X:       workload.Tokens(seed, rank, n, hidden),
+			Indices: router.Indices(seed, rank, n),
+			Weights: workload.Weights(seed, rank, n, t.TopK),
+		}
+	})
+	return b
+}
+
+// Options say how a batch travels.
+type Options struct {
+	DType   ep.DType
+	Scaling reference.Scaling // of the cast to FP8
+	Memory  ep.Memory
+
+	Unweighted      bool // leave the weights behind
+	Int32           bool // give the indices as int32
+	SpareRows       int  // capacity beyond the rows needed
+	ExpertAlignment int
+	// Gains, if set, makes each rank's expert multiply by its gain, so that the order of a sum shows.
+	Gains []float32
+}
+
+// Plan is a batch with what the reference expects of it. Making one touches no device.
+type Plan struct {
+	Batch   Batch
+	Options Options
+	Routing *reference.Routing
+	// Cast is the error of the cast to FP8, if there was one.
+	Cast reference.Accuracy
+
+	casts           []cast // by rank, for FP8
+	receivedWeights func() [][]float32
+}
+
+type cast struct {
+	rows   []numfmt.E4M3
+	scales []float32
+}
+
+// NewPlan checks a batch's routing, and casts its rows if they are to travel as FP8.
+func NewPlan(b Batch, o Options) (*Plan, error) {
+	indices := make([][]int64, len(b.Inputs))
+	for r, in := range b.Inputs {
+		indices[r] = in.Indices
+	}
+	routing, err := reference.NewRouting(b.Topology, indices)
+	if err != nil {
+		return nil, err
+	}
+	p := &Plan{Batch: b, Options: o, Routing: routing}
+	p.receivedWeights = sync.OnceValue(p.routeWeights)
+	for r, in := range b.Inputs {
+		if tokens := p.Tokens(ep.Rank(r)); len(in.X) != tokens*b.Hidden || len(in.Weights) != len(in.Indices) {
+			return nil, fmt.Errorf("rank %d has indices for %d tokens, but %d values and %d weights", r, tokens, len(in.X), len(in.Weights))
+		}
+	}
+	if o.DType == ep.FP8 {
+		p.cast()
+	}
+	return p, nil
+}
+
+func (p *Plan) cast() {
+	hidden, groups := p.Batch.Hidden, reference.ScaleGroups(p.Batch.Hidden)
+	p.casts = make([]cast, len(p.Batch.Inputs))
+	errors := make([]reference.Accuracy, len(p.casts))
+	eachIndex(len(p.casts), func(r int) {
+		x, tokens := p.Batch.Inputs[r].X, p.Tokens(ep.Rank(r))
+		c := cast{make([]numfmt.E4M3, len(x)), make([]float32, tokens*groups)}
+		for t := range tokens {
+			q, scales := row(c.rows, t, hidden), row(c.scales, t, groups)
+			reference.Cast(q, scales, row(x, t, hidden), p.Options.Scaling)
+			reference.JudgeCast(&errors[r], reference.Source{Rank: reference.Rank(r), Token: t}, row(x, t, hidden), q, scales)
+		}
+		p.casts[r] = c
+	})
+	for _, e := range errors {
+		p.Cast.Merge(e)
+	}
+}
+
+// Tokens is how many tokens a rank has.
+func (p *Plan) Tokens(r ep.Rank) int { return p.Routing.Tokens(reference.Rank(r)) }
+
+// Rows is how many rows a rank receives.
+func (p *Plan) Rows(r ep.Rank) int { return len(p.Routing.Received(reference.Rank(r))) }
+
+func (p *Plan) capacity(r ep.Rank) int { return p.Rows(r) + p.Options.SpareRows }
+
+// transforms reports whether the expert changes its rows, and so needs others to write to.
+func (p *Plan) transforms() bool { return p.Options.DType == ep.FP8 || p.Options.Gains != nil }
+
+// Config is the smallest that holds the batch on a rank, with no tuning.
+func (p *Plan) Config(r ep.Rank) ep.Config {
+	c := ep.Config{MaxTokens: 1, Hidden: p.Batch.Hidden, Experts: p.Batch.Topology.Experts, TopK: p.Batch.Topology.TopK}
+	for source := range p.Batch.Inputs {
+		c.MaxTokens = max(c.MaxTokens, p.Tokens(ep.Rank(source)))
+	}
+	if p.Options.Memory == ep.Registered {
+		c.RegisteredBytes = c.RowsBytes(p.capacity(r), p.Options.DType)
+		if p.transforms() {
+			c.RegisteredBytes += c.RowsBytes(p.capacity(r), ep.BF16)
+		}
+	}
+	return c
+}
+
+// RowBytes is the size of a dispatched row's data, and of its scales.
+func (p *Plan) RowBytes() (data, scales int) {
+	if p.Options.DType == ep.FP8 {
+		return p.Batch.Hidden, 4 * reference.ScaleGroups(p.Batch.Hidden)
+	}
+	return 2 * p.Batch.Hidden, 0
+}
+
+// sent is the data and scales that a rank dispatches.
+func (p *Plan) sent(r reference.Rank) (data, scales []byte) {
+	if p.Options.DType == ep.FP8 {
+		return numfmt.Bytes(p.casts[r].rows), numfmt.Bytes(p.casts[r].scales)
+	}
+	return numfmt.Bytes(p.Batch.Inputs[r].X), nil
+}
+
+func row[T numfmt.Number](matrix []T, i, width int) []T { return matrix[i*width : (i+1)*width] }
+
+// eachIndex runs f(0) to f(n-1) on all cores.
+func eachIndex(n int, f func(i int)) {
+	var all errgroup.Group
+	all.SetLimit(runtime.GOMAXPROCS(0))
+	for i := range n {
+		all.Go(func() error {
+			f(i)
+			return nil
+		})
+	}
+	_ = all.Wait() // no f fails
+}

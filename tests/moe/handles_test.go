@@ -1,0 +1,127 @@
+package moe_test
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/warpbell/warpbell/ep"
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/internal/cluster"
+	"github.com/warpbell/warpbell/internal/cluster/clustertest"
+	"github.com/warpbell/warpbell/internal/numfmt"
+	"github.com/warpbell/warpbell/internal/reference"
+	"github.com/warpbell/warpbell/internal/trial"
+	"github.com/warpbell/warpbell/internal/workload"
+)
+
+func TestAnOldHandleServesTheBackwardPass(t *testing.T) {
+	s := twoNodes
+	forward := s.batch(t, 1, workload.Traffic{Masked: 0.1}, every(45))
+	other := s.batch(t, 2, workload.Traffic{}, every(60))
+	backward := s.batch(t, 3, workload.Traffic{}, every(45))
+	for r := range backward.Inputs {
+		backward.Inputs[r].Indices = forward.Inputs[r].Indices
+	}
+	clustertest.OnEachGPU(t, func(t *testing.T, g cluster.GPU) {
+		for _, memory := range []ep.Memory{ep.Registered, ep.Ordinary} {
+			j := s.open(t, on(g),
+				plan(t, forward, trial.Options{DType: ep.FP8, Memory: ep.Registered}),
+				plan(t, other, trial.Options{}),
+				plan(t, backward, trial.Options{Memory: memory, Unweighted: true, Gains: s.gains()}))
+			passes(t.Context(), t, j.trials[0])
+			passes(t.Context(), t, j.trials[1])
+
+			for r, side := range j.trials[2].Sides {
+				old := j.trials[0].Sides[r]
+				// The handle owns its data, so the caller's indices may be long gone.
+				require.NoError(t, old.Stream.Fill(old.Routing.Indices, 0x7f, int64(8*len(forward.Inputs[r].Indices))))
+				side.Handle, side.Routing.Mask, side.Received.Indices = old.Handle, old.Routing.Mask, 0
+			}
+			require.NoError(t, j.trials[2].Run(t.Context(), (*trial.Side).Poison, (*trial.Side).Dispatch, (*trial.Side).Expert, (*trial.Side).Combine))
+			verified(t.Context(), t, j.trials[2])
+		}
+	})
+}
+
+func TestCountGivesTheRowsBeforeAnyMove(t *testing.T) {
+	p := plan(t, twoNodes.batch(t, 1, workload.Traffic{}, every(30)), trial.Options{Memory: ep.Registered})
+	clustertest.OnEachGPU(t, func(t *testing.T, g cluster.GPU) {
+		tr := twoNodes.open(t, on(g), p).trials[0]
+		count := func(s *trial.Side) error { return s.Buffer.Count(s.Stream, s.Handle) }
+		require.NoError(t, tr.Run(t.Context(), (*trial.Side).Poison, (*trial.Side).Layout, count))
+		for _, side := range tr.Sides {
+			counts, err := side.Handle.Counts(t.Context(), side.Stream)
+			require.NoError(t, err)
+			require.Equal(t, p.Rows(side.ID), counts.Rows)
+			for e, want := range p.Routing.ExpertCounts(reference.Rank(side.ID), 1) {
+				require.EqualValues(t, want, counts.RowsPerExpert[e])
+			}
+		}
+		requireUntouched(t, tr)
+		require.NoError(t, tr.Run(t.Context(), (*trial.Side).Dispatch, (*trial.Side).Combine))
+		verified(t.Context(), t, tr)
+	})
+}
+
+func TestShortScaleRowsTravelAsOpaqueWords(t *testing.T) {
+	s := shape{Nodes: 2, RanksPerNode: 2, Hidden: 1024, Experts: 8, TopK: 3}
+	const tokens, words = 20, 2 // as UE8M0 packs the 8 scales of such a row
+	word := func(src reference.Source, i int) uint32 { return 0xff800000 | uint32(int(src.Rank)<<16|src.Token<<8|i) }
+	clustertest.OnEachGPU(t, func(t *testing.T, g cluster.GPU) {
+		for _, memory := range []ep.Memory{ep.Registered, ep.Ordinary} {
+			p := plan(t, s.batch(t, 1, workload.Traffic{}, every(tokens)), trial.Options{DType: ep.FP8, Memory: memory})
+			tr := s.open(t, on(g), p).trials[0]
+			for _, side := range tr.Sides {
+				scales := make([]uint32, tokens*words)
+				for i := range scales {
+					scales[i] = word(reference.Source{Rank: reference.Rank(side.ID), Token: i / words}, i%words)
+				}
+				require.NoError(t, side.Stream.Upload(t.Context(), side.Sent.Scales, numfmt.Bytes(scales)))
+				side.Received.ScaleWords = words
+			}
+			require.NoError(t, tr.Run(t.Context(), (*trial.Side).Poison, (*trial.Side).Layout, (*trial.Side).Dispatch))
+			for _, side := range tr.Sides {
+				var want []uint32
+				for _, src := range p.Routing.Received(reference.Rank(side.ID)) {
+					want = append(want, word(src, 0), word(src, 1))
+				}
+				want = append(want, trial.Poison*0x01010101)
+				got := make([]uint32, len(want))
+				require.NoError(t, side.Stream.Download(t.Context(), numfmt.Bytes(got), side.Received.Scales))
+				require.Equal(t, want, got)
+			}
+		}
+	})
+}
+
+func TestCallsOnDifferentStreamsKeepTheirOrder(t *testing.T) {
+	p := plan(t, twoNodes.batch(t, 1, workload.Traffic{}, every(30)), trial.Options{Memory: ep.Registered})
+	clustertest.OnEachGPU(t, func(t *testing.T, g cluster.GPU) {
+		tr := twoNodes.open(t, on(g), p).trials[0]
+		var others []gpu.Stream
+		for _, side := range tr.Sides {
+			stream, err := side.Device.NewStream()
+			require.NoError(t, err)
+			others = append(others, stream)
+		}
+		aside := func(s *trial.Side) error { return s.Buffer.Dispatch(others[s.ID], s.Handle, s.Sent, s.Received) }
+		require.NoError(t, tr.Run(t.Context(), (*trial.Side).Poison, (*trial.Side).Layout, aside, (*trial.Side).Combine))
+		verified(t.Context(), t, tr)
+	})
+}
+
+// A rank that is done may scribble over its input at once, however slow the ranks that were reading it.
+func TestACallEndsOnlyWhenPeersAreDoneWithItsMemory(t *testing.T) {
+	s := shape{Nodes: 1, RanksPerNode: 3, Hidden: 512, Experts: 3, TopK: 3, Tuning: ep.Config{SMs: 1}}
+	p := plan(t, s.batch(t, 1, workload.Traffic{}, func(r ep.Rank) int { return []int{0, 0, 200}[r] }), trial.Options{Memory: ep.Registered, Gains: s.gains()})
+	scribble := func(side *trial.Side) error {
+		return side.Stream.Fill(side.Returned.Data, 0xff, int64(side.Returned.Capacity*2*s.Hidden))
+	}
+	clustertest.OnEachGPU(t, func(t *testing.T, g cluster.GPU) {
+		tr := s.open(t, on(g), p).trials[0]
+		require.NoError(t, tr.Run(t.Context(), append(slices.Clone(trial.Round), scribble)...))
+		verified(t.Context(), t, tr)
+	})
+}

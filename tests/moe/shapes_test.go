@@ -1,0 +1,118 @@
+package moe_test
+
+import (
+	"math"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/warpbell/warpbell/ep"
+	"github.com/warpbell/warpbell/internal/cluster"
+	"github.com/warpbell/warpbell/internal/cluster/clustertest"
+	"github.com/warpbell/warpbell/internal/numfmt"
+	"github.com/warpbell/warpbell/internal/trial"
+	"github.com/warpbell/warpbell/internal/workload"
+)
+
+var (
+	smallest = ep.Config{SMs: 1, ChunkTokens: 1, RingChunks: 1, QueueDepth: 2}
+	twoNodes = shape{Nodes: 2, RanksPerNode: 2, Hidden: 136, Experts: 8, TopK: 3}
+)
+
+func TestShapesAtTheLimits(t *testing.T) {
+	cases := []struct {
+		name         string
+		shape        shape
+		tokens       int
+		emulatorOnly bool // more ranks than one card can hold
+	}{
+		{"hidden 8", shape{2, 2, 8, 8, 2, ep.Config{}}, 40, false},
+		{"hidden 2888, beyond bulk copies in FP8", shape{2, 2, 2888, 8, 3, ep.Config{}}, 9, false},
+		{"hidden 32768, in pieces", shape{2, 2, 32768, 4, 2, smallest}, 3, false},
+		{"top-32 over more ranks than one batch of loads", shape{1, 12, 264, 48, 32, ep.Config{SMs: 1}}, 5, false},
+		{"top-32 over several nodes", shape{3, 4, 264, 48, 32, ep.Config{SMs: 1}}, 5, false},
+		{"4096 experts", shape{2, 1, 16, 4096, 10, ep.Config{}}, 20, false},
+		{"the smallest rings, chunks and queues", shape{3, 2, 64, 12, 4, smallest}, 100, false},
+		{"more SMs than tokens", shape{2, 1, 16, 4, 2, ep.Config{SMs: 35}}, 3, false},
+		{"72 ranks on a node", shape{1, 72, 8, 72, 12, ep.Config{SMs: 1}}, 2, true},
+		{"more nodes than lanes", shape{35, 1, 8, 35, 6, ep.Config{SMs: 1}}, 2, true},
+	}
+	clustertest.OnEachGPU(t, func(t *testing.T, gpu cluster.GPU) {
+		for _, c := range cases {
+			if !c.emulatorOnly || gpu == cluster.Emu {
+				t.Run(c.name, func(t *testing.T) {
+					c.shape.passesEachWay(t, on(gpu), c.shape.batch(t, 1, workload.Traffic{}, every(c.tokens)))
+				})
+			}
+		}
+	})
+}
+
+func TestExtremeRouting(t *testing.T) {
+	s := twoNodes
+	routes := map[string]func(rank, token int) []int64{
+		"one rank receives everything": func(_, _ int) []int64 { return []int64{7, -1, 6} },
+		"no token chooses an expert":   func(_, _ int) []int64 { return []int64{-1, -1, -1} },
+		"every token stays at home":    func(rank, _ int) []int64 { return []int64{-1, int64(2 * rank), -1} },
+		"only the last token leaves":   func(rank, token int) []int64 { return []int64{int64((2*rank + 4*(token/49)) % 8), -1, -1} },
+	}
+	clustertest.OnEachGPU(t, func(t *testing.T, gpu cluster.GPU) {
+		for name, route := range routes {
+			t.Run(name, func(t *testing.T) {
+				b := s.batch(t, 1, workload.Traffic{}, every(50))
+				for rank, in := range b.Inputs {
+					for token := range 50 {
+						copy(in.Indices[token*s.TopK:], route(rank, token))
+					}
+				}
+				s.passesEachWay(t, on(gpu), b)
+			})
+		}
+		t.Run("no rank has a token", func(t *testing.T) { s.passesEachWay(t, on(gpu), s.batch(t, 1, workload.Traffic{}, every(0))) })
+	})
+}
+
+func TestNonFiniteValuesStayInTheirElements(t *testing.T) {
+	s := twoNodes
+	b := s.batch(t, 1, workload.Traffic{}, every(8))
+	for i, v := range []float64{math.NaN(), math.Inf(1), math.Inf(-1), math.Copysign(0, -1), 3e38} {
+		b.Inputs[i%4].X[i*s.Hidden+i] = numfmt.ToBF16(float32(v))
+	}
+	clustertest.OnEachGPU(t, func(t *testing.T, gpu cluster.GPU) { s.passesEachWay(t, on(gpu), b) })
+}
+
+func TestBitsDependOnNeitherScheduleNorTuningNorMemory(t *testing.T) {
+	s := shape{Nodes: 3, RanksPerNode: 2, Hidden: 520, Experts: 12, TopK: 6}
+	b := s.batch(t, 7, workload.Traffic{Masked: 0.1}, every(40))
+	want := s.passesEachWay(t, on(cluster.Emu), b)
+	require.Equal(t, want[:2], want[2:], "registered against ordinary")
+	require.NotEqual(t, want[0], want[1], "BF16 against FP8")
+
+	clustertest.OnEachGPU(t, func(t *testing.T, gpu cluster.GPU) {
+		for seed, tuning := range []ep.Config{{}, smallest} {
+			s.Tuning = tuning
+			options := on(gpu)
+			options.Seed = uint64(seed) + 1
+			require.Equal(t, want, s.passesEachWay(t, options, b))
+		}
+	})
+}
+
+func TestOneLaunchOnACardGivesTheSameBits(t *testing.T) {
+	clustertest.NeedCard(t)
+	b, fused := twoNodes.batch(t, 1, workload.Traffic{}, every(20)), on(cluster.CUDA)
+	fused.OneLaunch = true
+	require.Equal(t, twoNodes.passesEachWay(t, on(cluster.Emu), b), twoNodes.passesEachWay(t, fused, b))
+}
+
+func TestAnEmulatedJobReplaysFromItsSeed(t *testing.T) {
+	p := plan(t, twoNodes.batch(t, 1, workload.Traffic{}, every(20)), trial.Options{})
+	schedule := func(seed uint64) uint64 {
+		j := twoNodes.open(t, cluster.Options{GPU: cluster.Emu, Seed: seed}, p)
+		passes(t.Context(), t, j.trials[0])
+		return j.Machine.ScheduleDigest()
+	}
+	first := schedule(1)
+	require.Equal(t, first, schedule(1))
+	require.NotEqual(t, first, schedule(2))
+}
