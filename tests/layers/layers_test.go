@@ -29,6 +29,7 @@ var layers = [][]string{
 	{"internal/mlx5", "internal/own", "internal/onelaunch"},
 	{"gpu"},
 	{"ptxgen"},
+	{"verbs"},
 	{"internal"},
 }
 
