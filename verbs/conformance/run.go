@@ -1,0 +1,91 @@
+package conformance
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"time"
+)
+
+// DefaultTimeout is how long a case may take, unless Options says otherwise.
+const DefaultTimeout = 30 * time.Second
+
+// grace is how long a case whose time is up has to say what it was waiting for.
+const grace = 2 * time.Second
+
+// Options adjust a Run. The zero value runs every case.
+type Options struct {
+	Filter  *regexp.Regexp // of names, as for Select
+	Timeout time.Duration  // of each case; zero means DefaultTimeout
+	Started func(Case)     // if set, is called before each case
+}
+
+// Run runs cases one after another. One that panics fails. So does one that outlives its deadline: it is left
+// behind, and the run goes on. If ctx ends, the remaining cases are skipped and the error is ctx's cause;
+// a failed case is not an error.
+func Run(ctx context.Context, cases []Case, o Options) (Report, error) {
+	report := Report{Cases: []Result{}}
+	for _, c := range Select(cases, o.Filter) {
+		if ctx.Err() != nil {
+			report.add(resultOf(c, Skip("not run: %v", context.Cause(ctx)), 0))
+			continue
+		}
+		if o.Started != nil {
+			o.Started(c)
+		}
+		report.add(runCase(ctx, c, cmp.Or(o.Timeout, DefaultTimeout)))
+	}
+	return report, context.Cause(ctx)
+}
+
+func runCase(parent context.Context, c Case, timeout time.Duration) Result {
+	ctx, cancel := context.WithTimeout(parent, timeout)
+	defer cancel()
+	start, done := time.Now(), make(chan error, 1)
+	go func() {
+		err := errors.New("the case ended its goroutine without a result")
+		defer func() {
+			if p := recover(); p != nil {
+				err = fmt.Errorf("panic: %v", p)
+			}
+			done <- err
+		}()
+		err = c.Run(ctx)
+	}()
+	select {
+	case err := <-done:
+		if ctx.Err() == nil {
+			return resultOf(c, err, time.Since(start))
+		}
+		done <- err
+	case <-ctx.Done():
+	}
+	lastWord := "the case did not stop"
+	select {
+	case err := <-done:
+		lastWord = "the case finished late"
+		if err != nil {
+			lastWord = err.Error()
+		}
+	case <-time.After(grace):
+	}
+	if parent.Err() != nil {
+		return resultOf(c, Skip("not finished: %v", context.Cause(parent)), time.Since(start))
+	}
+	return resultOf(c, fmt.Errorf("timed out after %v: %s", timeout, lastWord), time.Since(start))
+}
+
+func resultOf(c Case, err error, took time.Duration) Result {
+	r := Result{Name: c.Name, Rule: c.Rule, Outcome: Passed, Seconds: took.Seconds()}
+	if err != nil {
+		r.Outcome, r.Reason = Failed, err.Error()
+	}
+	if isSkip(err) {
+		r.Outcome = Skipped
+	}
+	return r
+}
+
+func isSkip(err error) bool { return errors.As(err, new(skipError)) }
