@@ -7,7 +7,6 @@ import (
 
 	"github.com/warpbell/warpbell/gpu"
 	"github.com/warpbell/warpbell/ibgda"
-	"github.com/warpbell/warpbell/ibgda/loopback"
 	"github.com/warpbell/warpbell/internal/own"
 	"github.com/warpbell/warpbell/kernels"
 )
@@ -22,7 +21,9 @@ type Buffer struct {
 	mem    *kernels.Memory
 	source *source // held so that other ranks can share it
 	funcs  [kernels.Count]gpu.Function
-	engine *loopback.Engine // nil on one node
+
+	engine     ibgda.Engine // nil on one node
+	passedOver []string     // why earlier engines were
 
 	private *own.Set
 	exposed *own.Set // what peers can write
@@ -41,7 +42,7 @@ type Buffer struct {
 // it fails on all. An error that a different Config would mend matches [ErrConfig].
 func (g *Group) NewBuffer(ctx context.Context, c Config) (*Buffer, error) {
 	shape, err := c.Shape(g.nodes(), g.ranksPerNode, g.dev.Info())
-	settings, err := exchange(ctx, g, "comparing configurations", err, settingsOf(shape))
+	settings, err := exchange(ctx, g, "comparing configurations", err, settingsOf(shape, c))
 	if err != nil {
 		return nil, err
 	}
@@ -50,88 +51,65 @@ func (g *Group) NewBuffer(ctx context.Context, c Config) (*Buffer, error) {
 			return nil, err
 		}
 	}
-	b := &Buffer{group: g, shape: shape, mem: shape.Memory(), source: sourceOf(shape), private: own.New(g.dev), exposed: own.New(g.dev)}
-	if err := b.setUp(ctx, c.RegisteredBytes); err != nil {
+	b := &Buffer{group: g, shape: shape, mem: shape.Memory(), private: own.New(g.dev), exposed: own.New(g.dev)}
+	if err := b.setUp(ctx, c); err != nil {
 		// No kernel has run, so no peer has touched anything.
-		return nil, errors.Join(err, b.releasePrivate(), b.exposed.Close())
+		return nil, errors.Join(err, b.private.Close(), b.exposed.Close())
 	}
 	return b, nil
 }
 
-// endpoint is what a rank tells the others about its memory.
-type endpoint struct {
-	Arena  gpu.Ptr
-	Window loopback.Window
-}
-
-func (b *Buffer) setUp(ctx context.Context, registered int64) error {
-	mine, err := b.allocate(registered)
-	endpoints, err := exchange(ctx, b.group, "allocating buffers", err, mine)
+func (b *Buffer) setUp(ctx context.Context, c Config) error {
+	g := b.group
+	arena, err := b.allocate(c.RegisteredBytes)
+	arenas, err := exchange(ctx, g, "allocating buffers", err, arena)
 	if err != nil {
 		return err
 	}
-	// The last exchange also keeps any rank from calling before all are ready.
-	_, err = exchange(ctx, b.group, "connecting", b.connect(ctx, endpoints), struct{}{})
+	if b.shape.Nodes > 1 {
+		if err := b.openNetwork(ctx, c.drivers()); err != nil {
+			return err
+		}
+	}
+	// Only now, because the engine decides what the kernels must be generated for.
+	b.source = sourceOf(b.shape)
+	if b.funcs, err = b.source.load(g.dev); err == nil {
+		first := int(g.Rank()) / g.ranksPerNode * g.ranksPerNode
+		err = b.introduce(ctx, arenas[first:first+g.ranksPerNode])
+	}
+	// This also keeps any rank from calling before all are ready.
+	_, err = exchange(ctx, g, "loading kernels", err, struct{}{})
 	return err
 }
 
-func (b *Buffer) allocate(registered int64) (mine endpoint, err error) {
+func (b *Buffer) allocate(registered int64) (arena gpu.Ptr, err error) {
 	g := b.group
 	if have := g.dev.Info().MemoryBytes; have > 0 && registered > have {
-		return mine, configErrorf("%d bytes of registered memory are more than the %d of %s", registered, have, g.dev.Info().Name)
+		return 0, configErrorf("%d bytes of registered memory are more than the %d of %s", registered, have, g.dev.Info().Name)
 	}
-	if b.funcs, err = b.source.load(g.dev); err != nil {
-		return mine, err
-	}
-	mine.Arena = b.exposed.Alloc(b.mem.ArenaBytes()+registered, gpu.Peer)
-	if size := b.mem.WindowBytes(); size > 0 {
-		mine.Window = loopback.Register(b.exposed.Alloc(size, gpu.Peer), size)
-	}
-	b.heap = heap{start: mine.Arena.Add(b.mem.ArenaBytes()), size: registered}
+	arena = b.exposed.Alloc(b.mem.ArenaBytes()+registered, gpu.Peer)
+	b.heap = heap{start: arena.Add(b.mem.ArenaBytes()), size: registered}
 	b.status, b.moved = b.private.Host(kernels.StatusBytes), b.private.Event()
 	b.base = kernels.Call{
-		Arena: mine.Arena, Window: mine.Window.Start, Status: b.status.Ptr,
-		Rank: ibgda.Rank(g.Rank()), Timeout: g.timeout, ExpertAlignment: 1,
+		Arena: arena, Status: b.status.Ptr, Rank: ibgda.Rank(g.Rank()), Timeout: g.timeout, ExpertAlignment: 1,
 		// A call with a bad handle still runs the handshake, to tell the other ranks. It uses this one.
 		Handle: b.private.Alloc(b.mem.HandleBytes(), gpu.Private),
 	}
-	return mine, errors.Join(b.exposed.Err(), b.private.Err())
+	return arena, errors.Join(b.exposed.Err(), b.private.Err())
 }
 
-func (b *Buffer) connect(ctx context.Context, endpoints []endpoint) error {
-	g := b.group
-	var arenas []gpu.Ptr
-	var windows []loopback.Window
-	for r, e := range endpoints {
-		if r/g.ranksPerNode == int(g.Rank())/g.ranksPerNode {
-			arenas = append(arenas, e.Arena)
-		}
-		windows = append(windows, e.Window)
-	}
-	stream, err := g.dev.NewStream()
+// introduce tells the kernels where the arenas of this node's ranks are.
+func (b *Buffer) introduce(ctx context.Context, arenas []gpu.Ptr) error {
+	stream, err := b.group.dev.NewStream()
 	if err != nil {
 		return err
 	}
 	at, table := b.mem.PeerTable(b.base.Arena, arenas)
-	if err := errors.Join(stream.Upload(ctx, at, table), stream.Close()); err != nil || b.shape.Nodes == 1 {
-		return err
-	}
-	b.engine, err = loopback.New(ctx, g.dev, loopback.Config{
-		Plan: b.Plan(), Options: b.shape.Queues, Windows: windows, SMs: engineSMs(b.shape, g.dev.Info()),
-	})
-	if err == nil {
-		b.base.Queues = b.engine.Table()
-	}
-	return err
+	return errors.Join(stream.Upload(ctx, at, table), stream.Close())
 }
 
 // Shape is what the buffer's kernels were generated for, with the tuning that was chosen.
 func (b *Buffer) Shape() kernels.Shape { return b.shape }
-
-// Plan is this rank's queue pairs and their owners.
-func (b *Buffer) Plan() ibgda.Plan {
-	return ibgda.PerSM(ibgda.Rank(b.group.Rank()), b.shape.Nodes, b.shape.RanksPerNode, b.shape.SMs)
-}
 
 // Wait waits for the buffer's calls so far. It returns the first [*RefusedError] since the last Wait, and the
 // failure that broke the buffer if there is one: a [*TimeoutError] or an [*ibgda.CompletionError].
@@ -180,14 +158,7 @@ func (b *Buffer) Close(ctx context.Context) error {
 	case drained != nil:
 		return fmt.Errorf("closing: kernels may still run, so nothing was freed: %w", drained)
 	case err != nil:
-		return errors.Join(err, b.releasePrivate())
+		return errors.Join(err, b.private.Close())
 	}
-	return errors.Join(b.releasePrivate(), b.exposed.Close())
-}
-
-func (b *Buffer) releasePrivate() (err error) {
-	if b.engine != nil {
-		err = b.engine.Close()
-	}
-	return errors.Join(err, b.private.Close())
+	return errors.Join(b.private.Close(), b.exposed.Close())
 }

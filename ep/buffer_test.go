@@ -11,6 +11,8 @@ import (
 	"github.com/warpbell/warpbell/ep"
 	"github.com/warpbell/warpbell/ep/bootstrap"
 	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/ibgda"
+	"github.com/warpbell/warpbell/ibgda/loopback"
 	"github.com/warpbell/warpbell/internal/cluster"
 	"github.com/warpbell/warpbell/internal/cluster/clustertest"
 )
@@ -83,6 +85,30 @@ func TestCreationFailsOnEveryRankWithTheCause(t *testing.T) {
 	_, _, errs := create(t, onRank2(func(m *member) { m.dev = outOfMemory{m.dev} }))
 	require.ErrorContains(t, errs[0], "rank 2 failed: out of memory")
 	require.ErrorContains(t, errs[2], "out of memory")
+}
+
+// picky is a driver that fails on one rank.
+type picky struct{ loopback.Driver }
+
+func (picky) Name() string { return "picky" }
+
+func (p picky) Open(ctx context.Context, dev gpu.Device, s ibgda.Spec) (ibgda.Engine, error) {
+	if s.Plan.Rank == 3 {
+		return nil, errors.New("no such NIC")
+	}
+	return p.Driver.Open(ctx, dev, s)
+}
+
+func TestAllRanksFallBackToTheNextEngineAndSayWhy(t *testing.T) {
+	_, buffers, errs := create(t, func(_ ep.Rank, m *member) { m.config.Engines = []ibgda.Driver{picky{}, loopback.Driver{}} })
+	require.NoError(t, errors.Join(errs...))
+	require.Equal(t, "loopback", buffers[0].Engine().Name)
+	require.Equal(t, []string{"the picky engine: opening: rank 3 failed: no such NIC"}, buffers[0].Engine().Notes)
+
+	_, _, errs = create(t, func(_ ep.Rank, m *member) { m.config.Engines = []ibgda.Driver{picky{}} })
+	for _, err := range errs {
+		require.ErrorContains(t, err, "no such NIC")
+	}
 }
 
 func TestStartUpNamesAMissingRank(t *testing.T) {

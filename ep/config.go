@@ -2,9 +2,11 @@ package ep
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/warpbell/warpbell/gpu"
 	"github.com/warpbell/warpbell/ibgda"
+	"github.com/warpbell/warpbell/ibgda/loopback"
 	"github.com/warpbell/warpbell/kernels"
 	"github.com/warpbell/warpbell/ptxgen"
 )
@@ -19,6 +21,10 @@ type Config struct {
 	// RegisteredBytes is how much memory [Buffer.AllocRows] can hand out. See [Config.RowsBytes].
 	RegisteredBytes int64
 
+	// Engines are tried in order for traffic between nodes, until one works on every rank.
+	// None means the loopback engine.
+	Engines []ibgda.Driver
+
 	// The rest is tuning, where zero chooses for you.
 
 	SMs         int // that each rank's kernels take
@@ -31,14 +37,13 @@ const (
 	defaultSMs         = 16
 	defaultEmulatedSMs = 2
 	defaultQueueDepth  = 64
-	maxEngineSMs       = 4
 )
 
 // Shape is what the kernels of a buffer are generated for, in a job of that topology on such a device. It fills in
 // the tuning that c leaves open, and gives the error that NewBuffer would for a Config that cannot run there.
 func (c Config) Shape(nodes, ranksPerNode int, device gpu.Info) (kernels.Shape, error) {
 	s := kernels.Shape{
-		Nodes: nodes, RanksPerNode: ranksPerNode, SMs: cmp.Or(c.SMs, chooseSMs(nodes, nodes*ranksPerNode, device)),
+		Nodes: nodes, RanksPerNode: ranksPerNode, SMs: cmp.Or(c.SMs, chooseSMs(nodes*ranksPerNode, c.engineKernels(nodes), device)),
 		MaxTokens: c.MaxTokens, Hidden: c.Hidden, Experts: c.Experts, TopK: c.TopK,
 		ChunkTokens: cmp.Or(c.ChunkTokens, 1), RingChunks: cmp.Or(c.RingChunks, 2),
 		Queues: ibgda.Options{Depth: cmp.Or(c.QueueDepth, defaultQueueDepth), Scope: ptxgen.GPU},
@@ -50,34 +55,43 @@ func (c Config) Shape(nodes, ranksPerNode int, device gpu.Info) (kernels.Shape, 
 		// There is a ring for each other node, so many nodes get small chunks.
 		s.ChunkTokens = min(4, max(1, 32/nodes), s.TrackTokens())
 	}
+	if slices.Contains(c.Engines, nil) {
+		return s, configErrorf("one of the Engines is nil")
+	}
 	if c.RegisteredBytes < 0 {
 		return s, configErrorf("RegisteredBytes is %d: it must not be negative", c.RegisteredBytes)
 	}
-	return s, checkResident(s, device)
+	return s, checkResident(s, c.engineKernels(nodes), device)
 }
 
-// engines is 1 if each rank needs a loopback engine, which takes a stream and at least one SM.
-func engines(nodes int) int { return min(nodes-1, 1) }
+func (c Config) drivers() []ibgda.Driver {
+	if len(c.Engines) == 0 {
+		return []ibgda.Driver{loopback.Driver{}}
+	}
+	return c.Engines
+}
 
-func chooseSMs(nodes, ranks int, device gpu.Info) int {
+// engineKernels is 1 if each rank may get an engine that takes a stream and at least one SM, and else 0.
+func (c Config) engineKernels(nodes int) int {
+	if nodes > 1 && slices.ContainsFunc(c.drivers(), func(d ibgda.Driver) bool { return d != nil && d.OnGPU() }) {
+		return 1
+	}
+	return 0
+}
+
+func chooseSMs(ranks, engine int, device gpu.Info) int {
 	switch {
 	case device.Emulated:
 		return defaultEmulatedSMs
 	case device.SMs == 0 || ranks < 1:
 		return defaultSMs
 	}
-	return max(1, min(defaultSMs, device.SMs/ranks-engines(nodes)))
-}
-
-// engineSMs gives each rank's engine its share of the SMs that the ranks leave.
-func engineSMs(s kernels.Shape, device gpu.Info) int {
-	return max(1, min(maxEngineSMs, device.SMs/s.Ranks()-s.SMs))
+	return max(1, min(defaultSMs, device.SMs/ranks-engine))
 }
 
 // checkResident refuses ranks that could not all run at once, because they would wait for each other in vain.
-func checkResident(s kernels.Shape, device gpu.Info) error {
-	ranks, engine := s.Ranks(), engines(s.Nodes)
-	with := ""
+func checkResident(s kernels.Shape, engine int, device gpu.Info) error {
+	ranks, with := s.Ranks(), ""
 	if engine > 0 {
 		with = ", and one each for the loopback engine,"
 	}
@@ -92,9 +106,10 @@ func checkResident(s kernels.Shape, device gpu.Info) error {
 	return nil
 }
 
-func settingsOf(s kernels.Shape) []setting {
+func settingsOf(s kernels.Shape, c Config) []setting {
 	return []setting{
 		{"MaxTokens", s.MaxTokens}, {"Hidden", s.Hidden}, {"Experts", s.Experts}, {"TopK", s.TopK}, {"SMs", s.SMs},
 		{"ChunkTokens", s.ChunkTokens}, {"RingChunks", s.RingChunks}, {"QueueDepth", s.Queues.Depth},
+		{"the number of Engines", len(c.drivers())},
 	}
 }

@@ -67,7 +67,7 @@ func NewGroup(ctx context.Context, dev gpu.Device, peers bootstrap.Exchanger, c 
 			return nil, err
 		}
 		if m.Process != members[0].Process || m.GPU != members[0].GPU {
-			return nil, configErrorf("rank %d is not in the same process and on the same GPU as rank 0, which the loopback engine needs", r)
+			return nil, configErrorf("rank %d is not in the same process and on the same GPU as rank 0: this version needs that of all ranks", r)
 		}
 	}
 	if g.ranksPerNode < 1 || g.Size()%g.ranksPerNode != 0 {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/warpbell/warpbell/gpu"
-	"github.com/warpbell/warpbell/internal/own"
 	"github.com/warpbell/warpbell/kernels"
 )
 
@@ -32,11 +31,12 @@ func (b *Buffer) NewHandle() (*Handle, error) {
 		h.at, b.spare = b.spare[n-1], b.spare[:n-1]
 		return h, nil
 	}
-	memory := own.New(b.group.dev)
-	if h.at = memory.Alloc(b.mem.HandleBytes(), gpu.Private); memory.Err() != nil {
-		return nil, memory.Err()
+	at, err := b.group.dev.Alloc(b.mem.HandleBytes(), gpu.Private)
+	if err != nil {
+		return nil, err
 	}
-	b.private.Adopt(memory)
+	b.private.Defer(func() error { return b.group.dev.Free(at) })
+	h.at = at
 	return h, nil
 }
 

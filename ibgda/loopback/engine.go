@@ -5,126 +5,162 @@ package loopback
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"math/rand/v2"
+	mathrand "math/rand/v2"
 
 	"github.com/warpbell/warpbell/gpu"
 	"github.com/warpbell/warpbell/ibgda"
 	"github.com/warpbell/warpbell/internal/mlx5"
 	"github.com/warpbell/warpbell/internal/own"
+	"github.com/warpbell/warpbell/ptxgen"
 )
 
-// maxPairs is the engine's limit, about that of a ConnectX-7.
-const maxPairs = 1 << 17
+const (
+	// maxPairs is the engine's limit, about that of a ConnectX-7.
+	maxPairs = 1 << 17
+	// firstNumber keeps QP numbers apart from indices, and from the 0 and 1 that InfiniBand reserves.
+	firstNumber = 0x100
+	// usefulSMs is the most that a Driver takes by itself.
+	usefulSMs = 4
+)
 
-// firstNumber keeps QP numbers apart from indices, and from the 0 and 1 that InfiniBand reserves.
-const firstNumber = 0x100
+// process tells this process's engines from all others.
+var process = rand.Text()
 
-// Window is a rank's window, as it tells its peers.
-type Window struct {
-	Start gpu.Ptr
-	Bytes int64
-	Key   ibgda.Key
+// Driver opens loopback engines. The zero value is the fastest that keeps error syndromes.
+type Driver struct {
+	// SMs is how many each rank's engine takes while it runs, up to 32. Zero shares out those that the ranks leave.
+	SMs         int
+	Placement   ibgda.Placement
+	Scope       ptxgen.Scope // zero is the narrowest that suits the placement
+	Completions ibgda.CompletionKind
 }
 
-// Register makes a Window of gpu.Peer memory, under a fresh key.
-func Register(start gpu.Ptr, size int64) Window {
-	return Window{start, size, ibgda.Key(rand.Uint32() | 1)}
-}
+// Name is "loopback".
+func (Driver) Name() string { return "loopback" }
 
-func (w Window) region() ibgda.Region { return ibgda.Region{Start: ibgda.Address(w.Start), Key: w.Key} }
+// OnGPU is true.
+func (Driver) OnGPU() bool { return true }
 
-// Config describes one rank's engine.
-type Config struct {
-	Plan    ibgda.Plan
-	Options ibgda.Options
-	Windows []Window // of every rank
-	SMs     int      // that the engine takes while it runs: 1 to 32
-}
-
-func (c Config) validate() error {
-	if err := errors.Join(c.Options.Validate(), c.Plan.Check(maxPairs)); err != nil {
-		return err
+// Open implements [ibgda.Driver].
+func (d Driver) Open(_ context.Context, dev gpu.Device, s ibgda.Spec) (ibgda.Engine, error) {
+	opts := ibgda.Options{Depth: s.Depth, Placement: d.Placement, Scope: cmp.Or(d.Scope, ptxgen.GPU), Completions: d.Completions}
+	if d.Placement == ibgda.OnHost {
+		opts.Scope = cmp.Or(d.Scope, ptxgen.Sys)
 	}
-	switch ranks := c.Plan.Nodes * c.Plan.RanksPerNode; {
-	case len(c.Plan.QPs) == 0:
-		return errors.New("the plan has no queue pairs: one node needs no engine")
-	case len(c.Windows) != ranks:
-		return fmt.Errorf("%d windows for %d ranks", len(c.Windows), ranks)
-	case c.SMs < 1 || c.SMs > maxSMs:
-		return fmt.Errorf("an engine on %d SMs: want 1 to %d", c.SMs, maxSMs)
+	if err := errors.Join(opts.Validate(), s.Check(maxPairs)); err != nil {
+		return nil, err
 	}
-	return nil
-}
-
-// Engine is one rank's NIC. It takes a stream of the device, and SMs only during [Engine.Serve].
-type Engine struct {
-	owned      *own.Set
-	stream     gpu.Stream
-	fork, join gpu.Event
-	launch     gpu.Launch
-	table      gpu.Ptr
-	pairs      []ibgda.QueuePair
-}
-
-// New makes and connects the queue pairs of a plan.
-func New(ctx context.Context, dev gpu.Device, c Config) (*Engine, error) {
-	if err := c.validate(); err != nil {
-		return nil, fmt.Errorf("loopback engine: %w", err)
+	left := dev.Info().SMs/(s.Plan.Nodes*s.Plan.RanksPerNode) - s.Plan.SMs
+	sms := cmp.Or(d.SMs, max(1, min(usefulSMs, left)))
+	if sms < 1 || sms > maxSMs {
+		return nil, fmt.Errorf("an engine on %d SMs: want 1 to %d", sms, maxSMs)
 	}
-	e := &Engine{owned: own.New(dev)}
-	if err := e.setUp(ctx, c); err != nil {
-		return nil, errors.Join(fmt.Errorf("loopback engine: %w", err), e.Close())
+	kernel, err := Kernel(opts, len(s.Plan.QPs), sms)
+	if err != nil {
+		return nil, err
+	}
+
+	o := own.New(dev)
+	e := &engine{owned: o, plan: s.Plan, opts: opts, stream: o.Stream(), fork: o.Event(), join: o.Event()}
+	e.local = offer{process, dev.Info().ID, o.Alloc(s.WindowBytes, gpu.Peer), s.WindowBytes, ibgda.Key(mathrand.Uint32() | 1)}
+	e.launch = gpu.Launch{Func: o.Load(kernel), Blocks: sms, Fabric: true}
+	if size := int64(queueBytes(opts)) * int64(len(s.Plan.QPs)); opts.Placement == ibgda.OnHost {
+		e.queues = o.Host(size).Ptr
+	} else {
+		e.queues = o.Alloc(size, gpu.Private)
+	}
+	if o.Err() != nil {
+		return nil, errors.Join(o.Err(), o.Close())
 	}
 	return e, nil
 }
 
-func (e *Engine) setUp(ctx context.Context, c Config) error {
-	kernel, err := Kernel(c.Options, len(c.Plan.QPs), c.SMs)
-	if err != nil {
-		return err
-	}
-	o, stride := e.owned, int64(queueBytes(c.Options))
-	e.stream, e.fork, e.join = o.Stream(), o.Event(), o.Event()
-	var queues gpu.Ptr
-	if size := stride * int64(len(c.Plan.QPs)); c.Options.Placement == ibgda.OnHost {
-		queues = o.Host(size).Ptr
-	} else {
-		queues = o.Alloc(size, gpu.Private)
-	}
+// offer is a rank's window, as it tells its peers.
+type offer struct {
+	Process, GPU string
+	Start        gpu.Ptr
+	Bytes        int64
+	Key          ibgda.Key
+}
 
-	local := c.Windows[c.Plan.Rank]
-	state := make([]byte, stateContexts+contextBytes*len(c.Plan.QPs))
-	invalid := bytes.Repeat([]byte{mlx5.CompletionFill}, c.Options.Depth*mlx5.CompletionBytes)
-	for i, a := range c.Plan.QPs {
-		queue, remote := queues.Add(int64(i)*stride), c.Windows[a.Peer]
-		q := ibgda.QueuePair{
-			Number:           ibgda.QPNumber(firstNumber + i),
-			Ring:             queue.Add(queueRing),
-			Record:           queue.Add(queueRecord),
-			Doorbell:         queue.Add(queueDoorbell),
-			Completions:      queue.Add(int64(queueCompletions(c.Options))),
-			CompletionRecord: queue.Add(queueCompletionRecord),
-			Local:            local.region(),
-			Remote:           remote.region(),
+func (o offer) region() ibgda.Region { return ibgda.Region{Start: ibgda.Address(o.Start), Key: o.Key} }
+
+type engine struct {
+	owned      *own.Set
+	plan       ibgda.Plan
+	opts       ibgda.Options
+	local      offer
+	stream     gpu.Stream
+	fork, join gpu.Event
+	launch     gpu.Launch
+
+	queues, table gpu.Ptr
+	pairs         []ibgda.QueuePair
+}
+
+func (e *engine) Info() ibgda.EngineInfo {
+	return ibgda.EngineInfo{Name: Driver{}.Name(), Window: "GPU memory", Doorbell: "GPU"}
+}
+
+func (e *engine) Options() ibgda.Options   { return e.opts }
+func (e *engine) Window() gpu.Ptr          { return e.local.Start }
+func (e *engine) Pairs() []ibgda.QueuePair { return e.pairs }
+func (e *engine) Table() gpu.Ptr           { return e.table }
+func (e *engine) Close() error             { return e.owned.Close() }
+
+func (e *engine) Offer() []byte {
+	encoded, _ := json.Marshal(e.local) // strings and numbers always encode
+	return encoded
+}
+
+func (e *engine) Connect(ctx context.Context, offers [][]byte) error {
+	if ranks := e.plan.Nodes * e.plan.RanksPerNode; len(offers) != ranks {
+		return fmt.Errorf("%d offers for %d ranks", len(offers), ranks)
+	}
+	o := e.owned
+	state := make([]byte, stateContexts+contextBytes*len(e.plan.QPs))
+	invalid := bytes.Repeat([]byte{mlx5.CompletionFill}, e.opts.Depth*mlx5.CompletionBytes)
+	for i, a := range e.plan.QPs {
+		var remote offer
+		if err := json.Unmarshal(offers[a.Peer], &remote); err != nil || remote.Process != process || remote.GPU != e.local.GPU {
+			return fmt.Errorf("rank %d has no loopback engine in this process and on this GPU: use an engine that has a network", a.Peer)
 		}
+		q := e.pair(i, remote)
 		e.pairs = append(e.pairs, q)
 		encodeContext(state[stateContexts+i*contextBytes:], q.Number, remote)
 		o.Do(func() error { return e.stream.Upload(ctx, q.Completions, invalid) })
 	}
-	e.table = o.Upload(ctx, e.stream, ibgda.EncodeTable(c.Plan, e.pairs))
-	e.launch = gpu.Launch{Func: o.Load(kernel), Blocks: c.SMs, Fabric: true, Args: []uint64{
-		uint64(o.Upload(ctx, e.stream, state)), uint64(queues),
-		uint64(local.Start), uint64(local.Bytes), uint64(local.Key),
-		uint64(e.table.Add(ibgda.TableFinished)), uint64(c.Plan.SMs),
-	}}
+	e.table = o.Upload(ctx, e.stream, ibgda.EncodeTable(e.plan, e.pairs))
+	e.launch.Args = []uint64{
+		uint64(o.Upload(ctx, e.stream, state)), uint64(e.queues),
+		uint64(e.local.Start), uint64(e.local.Bytes), uint64(e.local.Key),
+		uint64(e.table.Add(ibgda.TableFinished)), uint64(e.plan.SMs),
+	}
 	return o.Err()
 }
 
-func encodeContext(context []byte, number ibgda.QPNumber, remote Window) {
+func (e *engine) pair(i int, remote offer) ibgda.QueuePair {
+	queue := e.queues.Add(int64(i) * int64(queueBytes(e.opts)))
+	return ibgda.QueuePair{
+		Number:           ibgda.QPNumber(firstNumber + i),
+		Ring:             queue.Add(queueRing),
+		Record:           queue.Add(queueRecord),
+		Doorbell:         queue.Add(queueDoorbell),
+		Completions:      queue.Add(int64(queueCompletions(e.opts))),
+		CompletionRecord: queue.Add(queueCompletionRecord),
+		Local:            e.local.region(),
+		Remote:           remote.region(),
+	}
+}
+
+func encodeContext(context []byte, number ibgda.QPNumber, remote offer) {
 	le := binary.LittleEndian
 	le.PutUint64(context[contextRemoteStart:], uint64(remote.Start))
 	le.PutUint64(context[contextRemoteBytes:], uint64(remote.Bytes))
@@ -132,12 +168,8 @@ func encodeContext(context []byte, number ibgda.QPNumber, remote Window) {
 	le.PutUint32(context[contextNumber:], uint32(number))
 }
 
-// Table is the address to give [ibgda.OpenTable].
-func (e *Engine) Table() gpu.Ptr { return e.table }
-
-// Serve launches client on s with the engine beside it. Every block of the client must call [ibgda.Table.Finish],
-// which is what stops the engine. Later work on s waits for both.
-func (e *Engine) Serve(s gpu.Stream, client gpu.Launch) error {
+// Serve runs the engine beside the client, whose blocks stop it by finishing. Later work on s waits for both.
+func (e *engine) Serve(s gpu.Stream, client gpu.Launch) error {
 	if err := s.Record(e.fork); err != nil {
 		return err
 	}
@@ -156,6 +188,3 @@ func (e *Engine) Serve(s gpu.Stream, client gpu.Launch) error {
 	}
 	return s.WaitFor(e.join)
 }
-
-// Close releases the queue pairs. No call to Serve may still be running on the device.
-func (e *Engine) Close() error { return e.owned.Close() }

@@ -16,20 +16,18 @@ import (
 	"github.com/warpbell/warpbell/ptxgen/warp"
 )
 
-var plain = ibgda.Options{Depth: 8, Scope: ptxgen.GPU}
-
 func TestWritesOfEverySizeAndAlignmentArrive(t *testing.T) {
 	writes := []struct{ to, from, size int }{
 		{128, 256, 16}, {200, 256, 0}, {201, 301, 1}, {256, 512, 1000}, {2048, 515, 64}, {4096, 4096, 300_000}, {windowBytes - 32, windowBytes - 32, 32},
 	}
 	clustertest.OnEachGPU(t, func(t *testing.T, g cluster.GPU) {
-		for _, opts := range []ibgda.Options{
-			plain,
-			{Depth: 2, Scope: ptxgen.Sys, Completions: ibgda.Collapsed},
-			{Depth: 4, Scope: ptxgen.Sys, Placement: ibgda.OnHost},
+		for depth, d := range map[int]loopback.Driver{
+			8: {},
+			2: {Scope: ptxgen.Sys, Completions: ibgda.Collapsed},
+			4: {Placement: ibgda.OnHost, SMs: 2},
 		} {
-			t.Run(fmt.Sprintf("%+v", opts), func(t *testing.T) {
-				r := newRig(t, g, opts)
+			t.Run(fmt.Sprintf("%+v", d), func(t *testing.T) {
+				r := newRig(t, g, d, depth)
 				f, failed := r.serve(1, func(b *ptxgen.Builder, w warp.Waiter, q ibgda.Queue) {
 					for _, c := range writes {
 						q.Post(w, ibgda.Put(b.U64(uint64(c.to)), b.U64(uint64(c.from)), b.U32(c.size)))
@@ -47,7 +45,7 @@ func TestWritesOfEverySizeAndAlignmentArrive(t *testing.T) {
 				copy(want[3:], []byte{1, 2, 3, 4, 5, 6, 7, 8})
 				binary.LittleEndian.PutUint64(want[16:], 1<<32+1)
 				require.True(t, bytes.Equal(want, r.remoteBytes()))
-				require.Equal(t, uint64(0xffffffff), binary.LittleEndian.Uint64(r.read(0, r.local.Start, 8)), "the last old value")
+				require.Equal(t, uint64(0xffffffff), binary.LittleEndian.Uint64(r.read(0, r.Window(), 8)), "the last old value")
 			})
 		}
 	})
@@ -56,11 +54,8 @@ func TestWritesOfEverySizeAndAlignmentArrive(t *testing.T) {
 func TestManyWarpsShareAQueuePastTheSixteenBitWrap(t *testing.T) {
 	const warps, posts, batch = 6, 1850, 3 // twice, so 66,600 requests
 	clustertest.OnEachGPU(t, func(t *testing.T, g cluster.GPU) {
-		for _, opts := range []ibgda.Options{
-			{Depth: 4, Scope: ptxgen.GPU},
-			{Depth: 32768, Scope: ptxgen.GPU, Completions: ibgda.Collapsed},
-		} {
-			r := newRig(t, g, opts)
+		for depth, kind := range map[int]ibgda.CompletionKind{4: ibgda.Ring, 32768: ibgda.Collapsed} {
+			r := newRig(t, g, loopback.Driver{Completions: kind}, depth)
 			for range 2 {
 				f, failed := r.serve(warps, func(b *ptxgen.Builder, w warp.Waiter, q ibgda.Queue) {
 					counter := b.Warp().MulN(8).U64()
@@ -86,28 +81,34 @@ func TestManyWarpsShareAQueuePastTheSixteenBitWrap(t *testing.T) {
 
 func TestAWriteOutsideTheWindowReachesTheKernelAsAnError(t *testing.T) {
 	clustertest.OnEachGPU(t, func(t *testing.T, g cluster.GPU) {
-		r := newRig(t, g, plain)
+		r := newRig(t, g, loopback.Driver{}, 8)
 		f, _ := r.serve(1, func(b *ptxgen.Builder, w warp.Waiter, q ibgda.Queue) {
 			q.Await(w, q.Post(w, ibgda.Put(b.U64(windowBytes-8), b.U64(128), b.U32(16)), ibgda.Signal(b.U64(0), b.U64(1))))
 		})
 		err, ok := ibgda.AsCompletionError(f)
 		require.True(t, ok)
-		require.Equal(t, &ibgda.CompletionError{QP: loopback.FirstNumber, Peer: 1, Syndrome: 0x13}, err)
+		require.Equal(t, &ibgda.CompletionError{QP: r.Pairs()[0].Number, Peer: 1, Syndrome: 0x13}, err)
 		require.Equal(t, windowBytes, bytes.Count(r.remoteBytes(), []byte{0}), "neither the write nor its signal")
 	})
 }
 
-func TestNewRefusesABadConfig(t *testing.T) {
+func TestBadSpecsAndOffersAreRefused(t *testing.T) {
 	dev := clustertest.Open(t, cluster.Options{GPU: cluster.Emu, Nodes: 1, RanksPerNode: 1}).Ranks[0].Device
-	two := ibgda.PerSM(0, 2, 1, 1)
-	for text, c := range map[string]loopback.Config{
-		"one node needs no engine": {Plan: ibgda.PerSM(0, 1, 2, 1), Options: plain, Windows: make([]loopback.Window, 2), SMs: 1},
-		"1 windows for 2 ranks":    {Plan: two, Options: plain, Windows: make([]loopback.Window, 1), SMs: 1},
-		"on 0 SMs":                 {Plan: two, Options: plain, Windows: make([]loopback.Window, 2), SMs: 0},
-		"queue depth of 0":         {Plan: two, Options: ibgda.Options{}, Windows: make([]loopback.Window, 2), SMs: 1},
-		"use fewer SMs":            {Plan: ibgda.PerSM(0, 1024, 1, 65), Options: plain, Windows: make([]loopback.Window, 1024), SMs: 1},
+	for text, spoil := range map[string]func(*loopback.Driver, *ibgda.Spec){
+		"one node needs no engine": func(_ *loopback.Driver, s *ibgda.Spec) { s.Plan = ibgda.PerSM(0, 1, 2, 1) },
+		"use fewer SMs":            func(_ *loopback.Driver, s *ibgda.Spec) { s.Plan = ibgda.PerSM(0, 1024, 1, 65) },
+		"queue depth of 0":         func(_ *loopback.Driver, s *ibgda.Spec) { s.Depth = 0 },
+		"a window of 8 bytes":      func(_ *loopback.Driver, s *ibgda.Spec) { s.WindowBytes = 8 },
+		"on 33 SMs":                func(d *loopback.Driver, _ *ibgda.Spec) { d.SMs = 33 },
 	} {
-		_, err := loopback.New(t.Context(), dev, c)
+		d, s := loopback.Driver{}, spec(0, 8)
+		spoil(&d, &s)
+		_, err := d.Open(t.Context(), dev, s)
 		require.ErrorContains(t, err, text)
 	}
+
+	e, err := loopback.Driver{}.Open(t.Context(), dev, spec(0, 8))
+	require.NoError(t, err)
+	require.ErrorContains(t, e.Connect(t.Context(), [][]byte{e.Offer()}), "1 offers for 2 ranks")
+	require.ErrorContains(t, e.Connect(t.Context(), [][]byte{e.Offer(), []byte(`{"Process":"another"}`)}), "rank 1 has no loopback engine")
 }

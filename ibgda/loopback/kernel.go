@@ -29,7 +29,7 @@ type nic struct {
 func Kernel(opts ibgda.Options, pairs, sms int) (*ptxgen.Kernel, error) {
 	warps := min(maxWarps, max(1, (pairs+sms-1)/sms))
 	return ptxgen.Build("loopback_nic", warps*ptxgen.WarpSize, func(b *ptxgen.Builder) {
-		// Engine.setUp lists the values in this order.
+		// engine.Connect lists the values in this order.
 		n := nic{Builder: b, opts: opts, state: b.ParamPtr("state"), queues: b.ParamPtr("queues")}
 		n.local = window{b.Param("window"), b.Param("window_bytes"), b.Param("key").U32()}
 		finished, clients := b.ParamPtr("finished"), b.Param("client_blocks")

@@ -5,7 +5,7 @@ import (
 	"github.com/warpbell/warpbell/internal/mlx5"
 )
 
-// maxSMs bounds Config.SMs.
+// maxSMs bounds Driver.SMs.
 const maxSMs = 32
 
 // The engine's own memory: how often each block has run, then a context for each queue pair.

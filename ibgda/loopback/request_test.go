@@ -64,13 +64,13 @@ func TestTheEngineChecksRequestsAsANICDoes(t *testing.T) {
 	clustertest.OnEachGPU(t, func(t *testing.T, g cluster.GPU) {
 		for _, c := range cases {
 			t.Run(c.name, func(t *testing.T) {
-				r := newRig(t, g, plain)
-				first := wqe{0, loopback.FirstNumber, 0x08, 3, uint64(r.remote.Start) + 256, uint64(r.local.Start) + 256, uint32(r.remote.Key), uint32(r.local.Key), 16}
+				r := newRig(t, g, loopback.Driver{}, 8)
+				pair, stream := r.Pairs()[0], r.ranks[0].Stream
+				first := wqe{0, uint32(pair.Number), 0x08, 3, uint64(pair.Remote.Start) + 256, uint64(pair.Local.Start) + 256, uint32(pair.Remote.Key), uint32(pair.Local.Key), 16}
 				second := first
 				second.index, second.remote, second.local = 1, first.remote+256, first.local+64
 				c.spoil(&first)
 
-				pair, stream := r.Pairs()[0], r.ranks[0].Stream
 				require.NoError(t, stream.Upload(t.Context(), pair.Ring, slices.Concat(first.encode(), second.encode())))
 				// As rdma-core rings: with the start of the last request.
 				require.NoError(t, stream.Upload(t.Context(), pair.Doorbell, second.encode()[:8]))

@@ -20,41 +20,41 @@ const windowBytes = 1 << 20
 
 // rig is the engine of rank 0, of two ranks on two nodes. Rank 0's window holds a pattern and rank 1's zeros.
 type rig struct {
-	*loopback.Engine
-	t             *testing.T
-	opts          ibgda.Options
-	ranks         []*cluster.Rank
-	local, remote loopback.Window
-	pattern       []byte
+	ibgda.Engine
+	t       *testing.T
+	ranks   []*cluster.Rank
+	remote  gpu.Ptr
+	pattern []byte
 }
 
-func newRig(t *testing.T, g cluster.GPU, opts ibgda.Options) *rig {
-	r := &rig{t: t, opts: opts, ranks: clustertest.Open(t, cluster.Options{GPU: g, Nodes: 2, RanksPerNode: 1}).Ranks}
-	register := func(rank int) loopback.Window {
-		start, err := r.ranks[rank].Device.Alloc(windowBytes, gpu.Peer)
+func spec(rank ibgda.Rank, depth int) ibgda.Spec {
+	return ibgda.Spec{Plan: ibgda.PerSM(rank, 2, 1, 1), Depth: depth, WindowBytes: windowBytes}
+}
+
+func newRig(t *testing.T, g cluster.GPU, d loopback.Driver, depth int) *rig {
+	r := &rig{t: t, ranks: clustertest.Open(t, cluster.Options{GPU: g, Nodes: 2, RanksPerNode: 1}).Ranks}
+	open := func(rank ibgda.Rank) ibgda.Engine {
+		e, err := d.Open(t.Context(), r.ranks[rank].Device, spec(rank, depth))
 		require.NoError(t, err)
-		return loopback.Register(start, windowBytes)
+		t.Cleanup(func() { require.NoError(t, e.Close()) })
+		return e
 	}
-	r.local, r.remote = register(0), register(1)
+	peer := open(1)
+	r.Engine, r.remote = open(0), peer.Window()
+	require.NoError(t, r.Connect(t.Context(), [][]byte{r.Offer(), peer.Offer()}))
+
 	r.pattern = make([]byte, windowBytes)
 	for i := range r.pattern {
 		r.pattern[i] = byte(1 + i%251)
 	}
-	require.NoError(t, r.ranks[0].Stream.Upload(t.Context(), r.local.Start, r.pattern))
-
-	var err error
-	r.Engine, err = loopback.New(t.Context(), r.ranks[0].Device, loopback.Config{
-		Plan: ibgda.PerSM(0, 2, 1, 1), Options: opts, Windows: []loopback.Window{r.local, r.remote}, SMs: 1,
-	})
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, r.Close()) })
+	require.NoError(t, r.ranks[0].Stream.Upload(t.Context(), r.Window(), r.pattern))
 	return r
 }
 
 // serve runs body in each of that many warps, which share the sender's queue, and returns their failure.
 func (r *rig) serve(warps int, body func(b *ptxgen.Builder, w warp.Waiter, q ibgda.Queue)) (warp.Failure, bool) {
 	kernel, err := ptxgen.Build("client", warps*ptxgen.WarpSize, func(b *ptxgen.Builder) {
-		table := ibgda.OpenTable(b, r.opts, 2, b.ParamPtr("table"))
+		table := ibgda.OpenTable(b, r.Options(), 2, b.ParamPtr("table"))
 		dog := warp.Watchdog{Timeout: b.U64(uint64(5 * time.Second)), Abort: b.ParamPtr("abort"), Record: b.ParamPtr("record")}
 		dog.Guard(b, func(w warp.Waiter) { body(b, w, table.Queue(ibgda.Sender, b.U32(1))) })
 		b.SyncBlock()
@@ -76,4 +76,4 @@ func (r *rig) read(rank int, at gpu.Ptr, size int) []byte {
 	return got
 }
 
-func (r *rig) remoteBytes() []byte { return r.read(1, r.remote.Start, windowBytes) }
+func (r *rig) remoteBytes() []byte { return r.read(1, r.remote, windowBytes) }

@@ -84,8 +84,5 @@ func (s *Set) Close() error {
 	return errors.Join(errs...)
 }
 
-// Adopt takes over what another Set holds.
-func (s *Set) Adopt(other *Set) {
-	s.release = append(s.release, other.release...)
-	other.release = nil
-}
+// Defer has Close call release too.
+func (s *Set) Defer(release func() error) { s.release = append(s.release, release) }

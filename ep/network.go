@@ -1,0 +1,82 @@
+package ep
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/warpbell/warpbell/ibgda"
+)
+
+// openNetwork gives the buffer the first engine that opens and connects on every rank.
+func (b *Buffer) openNetwork(ctx context.Context, drivers []ibgda.Driver) (err error) {
+	for _, d := range drivers {
+		if err != nil {
+			b.passedOver = append(b.passedOver, err.Error())
+		}
+		if err = b.tryEngine(ctx, d); err == nil {
+			return nil
+		}
+		err = fmt.Errorf("the %s engine: %w", d.Name(), err)
+	}
+	for _, earlier := range b.passedOver {
+		err = fmt.Errorf("%w; before that, %s", err, earlier)
+	}
+	return err
+}
+
+func (b *Buffer) tryEngine(ctx context.Context, d ibgda.Driver) error {
+	type offer struct {
+		Engine string
+		Data   []byte
+	}
+	mine := offer{Engine: d.Name()}
+	engine, err := d.Open(ctx, b.group.dev, ibgda.Spec{Plan: b.Plan(), Depth: b.shape.Queues.Depth, WindowBytes: b.mem.WindowBytes()})
+	opened := err == nil
+	if opened {
+		mine.Data = engine.Offer()
+	}
+	offers, err := exchange(ctx, b.group, "opening", err, mine)
+	if err == nil {
+		data := make([][]byte, len(offers))
+		for r, o := range offers {
+			if data[r] = o.Data; o.Engine != offers[0].Engine && err == nil {
+				err = configErrorf("rank %d uses the %s engine and rank 0 the %s engine: Engines must be the same on every rank", r, o.Engine, offers[0].Engine)
+			}
+		}
+		if err == nil {
+			_, err = exchange(ctx, b.group, "connecting", engine.Connect(ctx, data), struct{}{})
+		}
+	}
+	if err != nil {
+		if opened {
+			err = errors.Join(err, engine.Close())
+		}
+		return err
+	}
+
+	b.engine, b.shape.Queues = engine, engine.Options()
+	b.base.Window, b.base.Queues = engine.Window(), engine.Table()
+	if d.OnGPU() {
+		b.exposed.Defer(engine.Close)
+	} else {
+		b.private.Defer(engine.Close) // closing its queue pairs is what cuts peers off
+	}
+	return nil
+}
+
+// Plan is this rank's queue pairs and their owners.
+func (b *Buffer) Plan() ibgda.Plan {
+	return ibgda.PerSM(ibgda.Rank(b.group.Rank()), b.shape.Nodes, b.shape.RanksPerNode, b.shape.SMs)
+}
+
+// Engine describes this rank's NIC, with the reason for each engine that was passed over.
+// On one node there is none, and the result is zero.
+func (b *Buffer) Engine() ibgda.EngineInfo {
+	if b.engine == nil {
+		return ibgda.EngineInfo{}
+	}
+	info := b.engine.Info()
+	info.Notes = append(append([]string(nil), b.passedOver...), info.Notes...)
+	return info
+}

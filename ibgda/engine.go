@@ -1,0 +1,73 @@
+package ibgda
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/warpbell/warpbell/gpu"
+)
+
+// Driver opens one kind of Engine.
+type Driver interface {
+	// Name is the engine's name on the command line, such as "loopback".
+	Name() string
+	// OnGPU reports whether the engine is itself a kernel. It then takes a stream and at least one SM of each rank's
+	// device, and its peers reach its window directly, so closing it does not cut them off.
+	OnGPU() bool
+	// Open makes one rank's window and queue pairs. It involves no other rank.
+	Open(ctx context.Context, dev gpu.Device, s Spec) (Engine, error)
+}
+
+// Spec is what a rank asks of an engine.
+type Spec struct {
+	Plan        Plan
+	Depth       int   // of each send ring; see Options
+	WindowBytes int64 // WindowReserved included
+}
+
+// Check reports whether a device with room for limit queue pairs can serve s.
+func (s Spec) Check(limit int) error {
+	if err := s.Plan.Check(limit); err != nil {
+		return err
+	}
+	switch {
+	case len(s.Plan.QPs) == 0:
+		return errors.New("the plan has no queue pairs: one node needs no engine")
+	case s.WindowBytes < WindowReserved:
+		return fmt.Errorf("a window of %d bytes: want at least %d", s.WindowBytes, WindowReserved)
+	}
+	return nil
+}
+
+// Engine is one rank's NIC: whatever consumes its rings. Every rank opens one, gives its Offer to all others, and
+// connects. No rank may post before all have connected.
+type Engine interface {
+	Info() EngineInfo
+	// Options is what kernels must be generated with. It may differ by rank.
+	Options() Options
+	// Window is the rank's window, which starts as zeros and is aligned to 256 bytes.
+	Window() gpu.Ptr
+	// Offer is what peers need to connect.
+	Offer() []byte
+	// Connect takes every rank's Offer, by rank. Each queue pair is joined to the one that the same Owner has at the peer.
+	Connect(ctx context.Context, offers [][]byte) error
+
+	// Pairs is the queue pairs in the order of the plan, and Table the address to give [OpenTable].
+	// Both are valid after Connect.
+	Pairs() []QueuePair
+	Table() gpu.Ptr
+	// Serve launches a kernel that uses the queues. Every one of its blocks must call [Table.Finish].
+	Serve(s gpu.Stream, client gpu.Launch) error
+	// Close frees the window and the queue pairs. No client may be running. It may be called again.
+	Close() error
+}
+
+// EngineInfo says what an engine turned out to use.
+type EngineInfo struct {
+	Name     string   `json:"name"`
+	Device   string   `json:"device,omitempty"` // the RDMA device
+	Window   string   `json:"window"`           // where the window is, and how the NIC reaches it
+	Doorbell string   `json:"doorbell"`         // who rings the NIC
+	Notes    []string `json:"notes,omitempty"`  // what was tried first, and why it failed
+}
