@@ -26,7 +26,7 @@ var layers = [][]string{
 	{"ep"},
 	{"kernels"},
 	{"ibgda"},
-	{"internal/mlx5", "internal/own", "internal/onelaunch"},
+	{"internal/gpuwindow", "internal/mlx5", "internal/own", "internal/onelaunch"},
 	{"gpu"},
 	{"ptxgen"},
 	{"verbs"},
