@@ -31,7 +31,7 @@ func (b *Buffer) tryEngine(ctx context.Context, d ibgda.Driver) error {
 		Data   []byte
 	}
 	mine := offer{Engine: d.Name()}
-	engine, err := d.Open(ctx, b.group.dev, ibgda.Spec{Plan: b.Plan(), Depth: b.shape.Queues.Depth, WindowBytes: b.mem.WindowBytes()})
+	engine, err := d.Open(ctx, b.group.dev, b.shape.Network(b.base.Rank))
 	opened := err == nil
 	if opened {
 		mine.Data = engine.Offer()
@@ -66,9 +66,7 @@ func (b *Buffer) tryEngine(ctx context.Context, d ibgda.Driver) error {
 }
 
 // Plan is this rank's queue pairs and their owners.
-func (b *Buffer) Plan() ibgda.Plan {
-	return ibgda.PerSM(ibgda.Rank(b.group.Rank()), b.shape.Nodes, b.shape.RanksPerNode, b.shape.SMs)
-}
+func (b *Buffer) Plan() ibgda.Plan { return b.shape.Network(b.base.Rank).Plan }
 
 // Engine describes this rank's NIC, with the reason for each engine that was passed over.
 // On one node there is none, and the result is zero.

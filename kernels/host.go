@@ -11,9 +11,6 @@ import (
 // What follows is registered memory.
 func (m *Memory) ArenaBytes() int64 { return int64(m.arena.bytes) }
 
-// WindowBytes is the size of the window that the NIC touches. One node needs none.
-func (m *Memory) WindowBytes() int64 { return int64(m.window.bytes) }
-
 // HandleBytes is the size of a handle.
 func (m *Memory) HandleBytes() int64 { return int64(m.handle.bytes) }
 

@@ -80,6 +80,15 @@ func (s Shape) LocalExperts() int { return s.Experts / s.Ranks() }
 // ScaleWords is the most 4-byte scales that an FP8 row can carry: one for each 128 channels.
 func (s Shape) ScaleWords() int { return ceilDiv(s.Hidden, 128) }
 
+// Network is what a rank asks of its engine.
+func (s Shape) Network(rank ibgda.Rank) ibgda.Spec {
+	return ibgda.Spec{
+		Plan:        ibgda.PerSM(rank, s.Nodes, s.RanksPerNode, s.SMs),
+		Depth:       s.Queues.Depth,
+		WindowBytes: int64(s.Memory().window.bytes),
+	}
+}
+
 // senders is how many of a block's agents are senders. The others are forwarders, one for each sender.
 func (s Shape) senders() int {
 	if s.Nodes == 1 {

@@ -48,29 +48,42 @@ func (Driver) Name() string { return "loopback" }
 // OnGPU is true.
 func (Driver) OnGPU() bool { return true }
 
-// Open implements [ibgda.Driver].
-func (d Driver) Open(_ context.Context, dev gpu.Device, s ibgda.Spec) (ibgda.Engine, error) {
-	opts := ibgda.Options{Depth: s.Depth, Placement: d.Placement, Scope: cmp.Or(d.Scope, ptxgen.GPU), Completions: d.Completions}
+func (d Driver) options(depth int) ibgda.Options {
+	scope := ptxgen.GPU
 	if d.Placement == ibgda.OnHost {
-		opts.Scope = cmp.Or(d.Scope, ptxgen.Sys)
+		scope = ptxgen.Sys
 	}
+	return ibgda.Options{Depth: depth, Placement: d.Placement, Scope: cmp.Or(d.Scope, scope), Completions: d.Completions}
+}
+
+func (d Driver) blocks(device gpu.Info, p ibgda.Plan) int {
+	return cmp.Or(d.SMs, max(1, min(usefulSMs, device.SMs/(p.Nodes*p.RanksPerNode)-p.SMs)))
+}
+
+// Kernel is the kernel that Open loads on such a device.
+func (d Driver) Kernel(device gpu.Info, s ibgda.Spec) (*ptxgen.Kernel, error) {
+	opts := d.options(s.Depth)
 	if err := errors.Join(opts.Validate(), s.Check(maxPairs)); err != nil {
 		return nil, err
 	}
-	left := dev.Info().SMs/(s.Plan.Nodes*s.Plan.RanksPerNode) - s.Plan.SMs
-	sms := cmp.Or(d.SMs, max(1, min(usefulSMs, left)))
+	sms := d.blocks(device, s.Plan)
 	if sms < 1 || sms > maxSMs {
 		return nil, fmt.Errorf("an engine on %d SMs: want 1 to %d", sms, maxSMs)
 	}
-	kernel, err := Kernel(opts, len(s.Plan.QPs), sms)
+	return generate(opts, len(s.Plan.QPs), sms)
+}
+
+// Open implements [ibgda.Driver].
+func (d Driver) Open(_ context.Context, dev gpu.Device, s ibgda.Spec) (ibgda.Engine, error) {
+	kernel, err := d.Kernel(dev.Info(), s)
 	if err != nil {
 		return nil, err
 	}
-
+	opts := d.options(s.Depth)
 	o := own.New(dev)
 	e := &engine{owned: o, plan: s.Plan, opts: opts, stream: o.Stream(), fork: o.Event(), join: o.Event()}
 	e.local = offer{process, dev.Info().ID, o.Alloc(s.WindowBytes, gpu.Peer), s.WindowBytes, ibgda.Key(mathrand.Uint32() | 1)}
-	e.launch = gpu.Launch{Func: o.Load(kernel), Blocks: sms, Fabric: true}
+	e.launch = gpu.Launch{Func: o.Load(kernel), Blocks: d.blocks(dev.Info(), s.Plan), Fabric: true}
 	if size := int64(queueBytes(opts)) * int64(len(s.Plan.QPs)); opts.Placement == ibgda.OnHost {
 		e.queues = o.Host(size).Ptr
 	} else {

@@ -25,8 +25,8 @@ type nic struct {
 	copier        warp.Copier
 }
 
-// Kernel is the engine for that many queue pairs, in a grid of sms blocks.
-func Kernel(opts ibgda.Options, pairs, sms int) (*ptxgen.Kernel, error) {
+// generate builds the engine for that many queue pairs, in a grid of sms blocks.
+func generate(opts ibgda.Options, pairs, sms int) (*ptxgen.Kernel, error) {
 	warps := min(maxWarps, max(1, (pairs+sms-1)/sms))
 	return ptxgen.Build("loopback_nic", warps*ptxgen.WarpSize, func(b *ptxgen.Builder) {
 		// engine.Connect lists the values in this order.

@@ -42,7 +42,7 @@ func needOf(s kernels.Shape, tokens, rows int64, dtypes []ep.DType) need {
 		sent, received = fp8+experts, received+fp8+experts
 	}
 	m := s.Memory()
-	buffers := ranks * (m.ArenaBytes() + m.WindowBytes() + 2*m.HandleBytes())
+	buffers := ranks * (m.ArenaBytes() + s.Network(0).WindowBytes + 2*m.HandleBytes())
 	return need{Bytes(host), Bytes(buffers + tokens*(sent+bf16+ranks) + rows*received)}
 }
 

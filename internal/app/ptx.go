@@ -9,7 +9,6 @@ import (
 
 	"github.com/warpbell/warpbell/ep"
 	"github.com/warpbell/warpbell/gpu"
-	"github.com/warpbell/warpbell/ibgda"
 	"github.com/warpbell/warpbell/ibgda/loopback"
 	"github.com/warpbell/warpbell/kernels"
 	"github.com/warpbell/warpbell/ptxgen"
@@ -119,14 +118,8 @@ func generate(s kernels.Shape, v variants) ([]*ptxgen.Kernel, error) {
 	if s.Nodes == 1 {
 		return all, nil
 	}
-	engine, err := loopback.Kernel(s.Queues, len(ibgda.PerSM(0, s.Nodes, s.RanksPerNode, s.SMs).QPs), engineSMs(s))
+	engine, err := loopback.Driver{}.Kernel(h100, s.Network(0))
 	return append(all, engine), err
-}
-
-// engineSMs is the share of the card that package ep gives each rank's engine.
-func engineSMs(s kernels.Shape) int {
-	const most = 4
-	return max(1, min(most, h100.SMs/s.Ranks()-s.SMs))
 }
 
 func (v variants) excludes(id kernels.ID) bool {

@@ -33,6 +33,7 @@ func assembles(t *testing.T) func(*ptxgen.Kernel, error) {
 
 func TestEveryKernelAssemblesWithoutSpills(t *testing.T) {
 	ptxas.Find(t)
+	card := gpu.Info{SMs: 132}
 	assembles(t)(bench.GateKernel())
 	for _, name := range workload.ModelNames() {
 		model, err := workload.LookupModel(name)
@@ -42,13 +43,13 @@ func TestEveryKernelAssemblesWithoutSpills(t *testing.T) {
 			t.Run(fmt.Sprintf("%s/%dx%d", name, nodes, perNode), func(t *testing.T) {
 				t.Parallel()
 				config := ep.Config{MaxTokens: 4096, Hidden: model.Hidden, Experts: model.Experts, TopK: model.TopK}
-				shape, err := config.Shape(nodes, perNode, gpu.Info{SMs: 132})
+				shape, err := config.Shape(nodes, perNode, card)
 				require.NoError(t, err)
 				for id := range kernels.ID(kernels.Count) {
 					assembles(t)(kernels.Generate(shape, id))
 				}
 				if nodes > 1 {
-					assembles(t)(loopback.Kernel(shape.Queues, 2*shape.SMs, 1))
+					assembles(t)(loopback.Driver{}.Kernel(card, shape.Network(0)))
 					return
 				}
 				assembles(t)(trial.ExpertKernel(model.Hidden, ep.BF16))
