@@ -1,0 +1,78 @@
+// Package udp is a UDP socket that moves datagrams in batches, without allocating or waiting, and with the kernel's
+// segmentation and coalescing offloads where it has them.
+package udp
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// wantedBuffer is asked of the kernel, which caps it at net.core.rmem_max and wmem_max.
+const wantedBuffer = 16 << 20
+
+// Socket is a bound socket. One goroutine at a time may use each of Sender and Receiver, and none after Close.
+type Socket struct {
+	Sender   *Sender
+	Receiver *Receiver
+	Local    netip.AddrPort
+	// Buffer is how many bytes may wait to be received, with the kernel's own overhead.
+	Buffer int
+
+	conn *net.UDPConn
+	raw  syscall.RawConn
+}
+
+// Listen binds a socket to an address of this host; port 0 takes a free one. No datagram that it receives may be
+// longer than maxSize.
+func Listen(addr netip.AddrPort, maxSize int, offload bool) (*Socket, error) {
+	conn, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(addr))
+	if err != nil {
+		return nil, err
+	}
+	s := &Socket{conn: conn, Local: netip.AddrPortFrom(addr.Addr().WithZone(""), uint16(conn.LocalAddr().(*net.UDPAddr).Port))}
+	var refused error
+	if s.raw, err = conn.SyscallConn(); err == nil {
+		err = s.raw.Control(func(fd uintptr) { refused = s.configure(int(fd), maxSize, offload) })
+	}
+	if err = errors.Join(err, os.NewSyscallError("setsockopt", refused)); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return s, nil
+}
+
+func (s *Socket) configure(fd, maxSize int, offload bool) error {
+	set := func(level, option, value int) error { return unix.SetsockoptInt(fd, level, option, value) }
+	err := errors.Join(set(unix.SOL_SOCKET, unix.SO_RCVBUF, wantedBuffer), set(unix.SOL_SOCKET, unix.SO_SNDBUF, wantedBuffer))
+	if s.Local.Addr().Is4() {
+		// This also makes the identification of an unconnected socket's packets known: see Sender.Begin.
+		err = errors.Join(err, set(unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_DO))
+	} else {
+		err = errors.Join(err, set(unix.IPPROTO_IPV6, unix.IPV6_MTU_DISCOVER, unix.IPV6_PMTUDISC_DO))
+		// RoCE devices send no UDP checksum. A kernel without the option still talks to other sockets.
+		_ = set(unix.IPPROTO_UDP, unix.UDP_NO_CHECK6_RX, 1)
+	}
+	if err != nil {
+		return err
+	}
+	s.Sender = newSender(fd, offload && set(unix.IPPROTO_UDP, unix.UDP_SEGMENT, 0) == nil)
+	s.Receiver = newReceiver(fd, maxSize, offload && set(unix.IPPROTO_UDP, unix.UDP_GRO, 1) == nil)
+	s.Buffer, err = unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF)
+	return err
+}
+
+// Watch calls drain now and whenever datagrams come, and sleeps in between, until the socket is closed. Datagrams
+// that drain leaves do not wake it again.
+func (s *Socket) Watch(drain func()) {
+	_ = s.raw.Read(func(uintptr) bool { // fails only by Close
+		drain()
+		return false
+	})
+}
+
+// Close waits for a drain in progress, and closes the socket.
+func (s *Socket) Close() error { return s.conn.Close() }

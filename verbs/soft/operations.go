@@ -1,0 +1,123 @@
+package soft
+
+import (
+	"github.com/warpbell/warpbell/verbs"
+	"github.com/warpbell/warpbell/verbs/soft/internal/roce"
+)
+
+// reach is the memory that the other end names, if it has the right. A request of no bytes needs no key.
+func (q *qp) reach(r verbs.Remote, size uint32, need verbs.Access) ([]byte, bool) {
+	if q.access&need == 0 || size == 0 {
+		return nil, q.access&need != 0
+	}
+	return q.pd.remote[r.Key].slice(r.Start, size, need)
+}
+
+func (q *qp) serveWrite(p *roce.Packet) {
+	if p.Opcode.Is(roce.First) {
+		q.target, q.length = p.Remote, p.Length
+	}
+	// All of the message is checked, so that a bad one writes nothing; and each time, since a region can be closed.
+	memory, ok := q.reach(q.target, q.length, verbs.RemoteWrite)
+	size, left, last := uint32(len(p.Payload)), q.length-q.received, p.Opcode.Is(roce.Last)
+	switch {
+	case size > left || last != (size == left):
+		q.reject(roce.InvalidRequest)
+	case !ok:
+		q.reject(roce.AccessError)
+	case p.Opcode.Is(roce.Immediate) && q.receives.empty():
+		q.putOff()
+	default:
+		if last {
+			publish(memory[q.received:], p.Payload)
+		} else {
+			copy(memory[q.received:], p.Payload)
+		}
+		if p.Opcode.Is(roce.Immediate) {
+			q.completeRecv(verbs.Completion{Op: verbs.RecvWriteImm, Bytes: q.length, Imm: p.Imm, HasImm: true})
+		}
+		q.consume(p, roce.Write)
+	}
+}
+
+func (q *qp) serveSend(p *roce.Packet) {
+	if q.receives.empty() {
+		q.putOff()
+		return
+	}
+	r, size := q.receives.oldest(), uint32(len(p.Payload))
+	switch {
+	case size > r.size-q.received:
+		q.failReceive(verbs.LocalLength, roce.InvalidRequest)
+	case !q.pd.scatter(r.spans, q.received, p.Payload):
+		q.failReceive(verbs.LocalProtection, roce.OperationError)
+	default:
+		if p.Opcode.Is(roce.Last) {
+			q.completeRecv(verbs.Completion{Op: verbs.Recv, Bytes: q.received + size, Imm: p.Imm, HasImm: p.Opcode.Is(roce.Immediate)})
+		}
+		q.consume(p, roce.Send)
+	}
+}
+
+// consume moves past a packet of a send or a write.
+func (q *qp) consume(p *roce.Packet, kind roce.Traits) {
+	q.expected = roce.After(q.expected, 1)
+	q.ackDue = q.ackDue || p.AckRequest
+	q.kind, q.received = kind, q.received+uint32(len(p.Payload))
+	if p.Opcode.Is(roce.Last) {
+		q.kind, q.received = 0, 0
+		q.messages++
+	}
+}
+
+// consumeFetch moves past a read or an atomic, whose answer stands for any acknowledgement that is due.
+func (q *qp) consumeFetch(packets int64) {
+	q.expected, q.ackDue = roce.After(q.expected, packets), false
+	q.messages++
+}
+
+func (q *qp) serveRead(p *roce.Packet) {
+	data, ok := q.reach(p.Remote, p.Length, verbs.RemoteRead)
+	if !ok {
+		q.reject(roce.AccessError)
+		return
+	}
+	q.consumeFetch(q.packets(p.Length))
+	q.sendRead(p.PSN, data)
+}
+
+func (q *qp) sendRead(psn verbs.PSN, data []byte) {
+	for i, n := int64(0), q.packets(uint32(len(data))); i < n; i++ {
+		size := min(len(data), int(q.mtu))
+		h := roce.Header{Opcode: roce.ReadResponse(i == 0, i == n-1), PSN: roce.After(psn, i), Syndrome: roce.Accepted, Messages: q.messages}
+		q.emitSnapshot(&h, data[:size])
+		data = data[size:]
+	}
+}
+
+func (q *qp) serveAtomic(p *roce.Packet) {
+	if p.Remote.Start%wordSize != 0 {
+		q.reject(roce.InvalidRequest)
+		return
+	}
+	memory, ok := q.reach(p.Remote, wordSize, verbs.RemoteAtomic)
+	if !ok {
+		q.reject(roce.AccessError)
+		return
+	}
+	// Go's atomics are sequentially consistent: whoever sees this one also sees the bytes of earlier writes.
+	saved := savedAtomic{psn: p.PSN}
+	if p.Opcode == roce.FetchAdd {
+		saved.original = word(memory).Add(p.Operand) - p.Operand
+	} else {
+		saved.original = compareSwap(word(memory), p.Compare, p.Operand)
+	}
+	q.saved[q.atomics%maxReads] = saved
+	q.atomics++
+	q.consumeFetch(1)
+	q.sendAtomic(saved)
+}
+
+func (q *qp) sendAtomic(a savedAtomic) {
+	q.emit(&roce.Header{Opcode: roce.AtomicAck, PSN: a.psn, Syndrome: roce.Accepted, Messages: q.messages, Original: a.original}, nil)
+}

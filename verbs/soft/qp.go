@@ -1,0 +1,168 @@
+package soft
+
+import (
+	"github.com/warpbell/warpbell/verbs"
+	"github.com/warpbell/warpbell/verbs/soft/internal/roce"
+	"github.com/warpbell/warpbell/verbs/soft/internal/udp"
+)
+
+// qp is two halves that share little: the requester sends this end's requests and takes their answers, and the
+// responder serves the other end's.
+type qp struct {
+	d              *device
+	pd             *pd
+	config         verbs.QPConfig
+	sendCQ, recvCQ *cq
+	number         verbs.QPNumber
+	firstPSN       verbs.PSN
+
+	closed bool
+	state  verbs.State
+	access verbs.Access
+	connection
+	sends    sendQueue
+	receives recvQueue
+	requester
+	responder
+
+	touched, timed bool // is in the device's list of that name
+}
+
+// connection is known from ReadyToReceive on.
+type connection struct {
+	path   *path
+	to     udp.Destination
+	peerQP verbs.QPNumber
+	mtu    uint32
+}
+
+// packets is how many a message of that size takes.
+func (c *connection) packets(size uint32) int64 {
+	return max(1, (int64(size)+int64(c.mtu)-1)/int64(c.mtu))
+}
+
+func (p *pd) NewQP(c verbs.QPConfig) (verbs.QP, error) {
+	const call = "make a queue pair"
+	d := p.d
+	d.lock()
+	defer d.unlock()
+	if p.gone() {
+		return nil, closed(call)
+	}
+	if c.RecvCQ == nil {
+		c.RecvCQ = c.SendCQ
+	}
+	sendCQ, _ := c.SendCQ.(*cq)
+	recvCQ, _ := c.RecvCQ.(*cq)
+	for _, queue := range []*cq{sendCQ, recvCQ} {
+		if queue == nil || queue.d != d {
+			return nil, refuse(call, verbs.ErrInvalid, "it needs completion queues of the same device")
+		}
+		if queue.closed {
+			return nil, refuse(call, verbs.ErrClosed, "its completion queue is closed")
+		}
+	}
+	if err := checkLimits(call,
+		limit{"SendDepth", c.SendDepth, 1, maxQueueDepth}, limit{"RecvDepth", c.RecvDepth, 0, maxQueueDepth},
+		limit{"SendSpans", c.SendSpans, 0, maxSpans}, limit{"RecvSpans", c.RecvSpans, 0, maxSpans},
+		limit{"MaxInline", c.MaxInline, 0, maxInline}, limit{"the number of queue pairs", len(d.qps) + 1, 1, maxQPs},
+	); err != nil {
+		return nil, err
+	}
+	c.SendSpans, c.RecvSpans = max(c.SendSpans, 1), max(c.RecvSpans, 1)
+	q := &qp{
+		d: d, pd: p, config: c, sendCQ: sendCQ, recvCQ: recvCQ, sends: newSendQueue(c), receives: newRecvQueue(c),
+		number: unused(d.qps, roce.Mask24), firstPSN: verbs.PSN(random() & roce.Mask24),
+	}
+	d.qps[q.number] = q
+	p.qps++
+	sendCQ.users++
+	recvCQ.users++
+	return q, nil
+}
+
+// limit is a setting and its range.
+type limit struct {
+	name               string
+	value, least, most int
+}
+
+func checkLimits(call string, limits ...limit) error {
+	for _, l := range limits {
+		if l.value < l.least || l.value > l.most {
+			return refuse(call, verbs.ErrInvalid, "%s is %d, and must be %d to %d", l.name, l.value, l.least, l.most)
+		}
+	}
+	return nil
+}
+
+func (q *qp) Config() verbs.QPConfig { return q.config }
+
+func (q *qp) Endpoint() verbs.Endpoint {
+	local := q.d.socket.Local
+	e := verbs.Endpoint{GID: local.Addr().As16(), QP: q.number, PSN: q.firstPSN, MTU: q.d.mtu, MaxReads: maxReads}
+	if local.Port() != roce.Port {
+		e.UDPPort = local.Port()
+	}
+	return e
+}
+
+func (q *qp) State() (verbs.State, error) {
+	q.d.lock()
+	defer q.d.unlock()
+	if q.closed {
+		return verbs.Error, closed("ask a queue pair's state")
+	}
+	return q.state, nil
+}
+
+func (q *qp) Close() error {
+	q.d.lock()
+	defer q.d.unlock()
+	if !q.closed {
+		q.release()
+	}
+	return nil
+}
+
+func (q *qp) release() {
+	q.reset()
+	q.closed = true
+	delete(q.d.qps, q.number)
+	q.pd.qps--
+	q.sendCQ.users--
+	q.recvCQ.users--
+}
+
+// reset forgets the connection and all requests.
+func (q *qp) reset() {
+	q.state = verbs.Reset
+	q.stopSending()
+	if q.path != nil {
+		q.d.leave(q.path)
+	}
+	q.connection, q.responder = connection{}, responder{}
+	q.sends.clear()
+	q.receives.clear()
+}
+
+// fail enters Error and completes all requests, each as flushed unless it has a failure of its own.
+func (q *qp) fail() {
+	q.state = verbs.Error
+	q.stopSending()
+	for !q.sends.empty() {
+		w := q.sends.oldest()
+		w.status = orFlushed(w.status)
+		q.completeSend()
+	}
+	for !q.receives.empty() {
+		q.completeRecv(verbs.Completion{Op: verbs.Recv, Status: verbs.Flushed})
+	}
+}
+
+func orFlushed(s verbs.Status) verbs.Status {
+	if s == verbs.Success {
+		return verbs.Flushed
+	}
+	return s
+}

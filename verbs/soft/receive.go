@@ -1,0 +1,99 @@
+package soft
+
+import (
+	"math"
+	"time"
+
+	"github.com/warpbell/warpbell/verbs"
+	"github.com/warpbell/warpbell/verbs/soft/internal/roce"
+	"github.com/warpbell/warpbell/verbs/soft/internal/udp"
+)
+
+// helpEvery spares a program that polls many queues a system call for each.
+const helpEvery = time.Microsecond
+
+// drain is the watcher's work when datagrams have come.
+func (d *device) drain() {
+	for more := true; more; {
+		d.receiving.Lock()
+		_, more = d.receive()
+		d.receiving.Unlock()
+	}
+}
+
+// help does the watcher's and the timer's work for a poller. That saves waking them, and goroutines that poll without
+// a pause may leave them no processor.
+func (d *device) help() {
+	now := d.clock()
+	if now < instant(d.drained.Load()).add(helpEvery) || !d.receiving.TryLock() {
+		return
+	}
+	defer d.receiving.Unlock()
+	if now >= instant(d.wakeAt.Load()) {
+		d.expire()
+	} else if _, more := d.receive(); !more {
+		d.drained.Store(int64(d.clock()))
+	}
+}
+
+// receive handles one batch of datagrams. The caller holds receiving.
+func (d *device) receive() (some, more bool) {
+	if d.closed {
+		return false, false
+	}
+	datagrams, more := d.socket.Receiver.Receive()
+	if len(datagrams) == 0 {
+		return false, more
+	}
+	d.lock()
+	defer d.unlock()
+	for _, datagram := range datagrams {
+		d.deliver(datagram)
+	}
+	for _, q := range d.touched {
+		q.touched = false
+		q.sendDueAck()
+	}
+	for _, q := range d.touched {
+		if q.state == verbs.ReadyToSend {
+			q.watch()
+			q.schedule()
+		}
+	}
+	clear(d.touched)
+	d.touched = d.touched[:0]
+	return true, more
+}
+
+// accept hands a datagram to its queue pair, if it is an intact packet from that one's peer.
+func (d *device) accept(datagram udp.Datagram) {
+	var p roce.Packet
+	if !p.Parse(datagram.Data) {
+		return
+	}
+	q := d.qps[p.QP]
+	if q == nil || q.path == nil || !d.genuine(datagram, q.to) {
+		return
+	}
+	if !q.touched {
+		q.touched, d.touched = true, append(d.touched, q)
+	}
+	if !p.Opcode.Is(roce.Response) {
+		q.serve(&p)
+	} else if q.state == verbs.ReadyToSend {
+		q.takeAnswer(&p)
+	}
+}
+
+func (d *device) genuine(datagram udp.Datagram, peer udp.Destination) bool {
+	// A device of this package sends from the port that it listens on, and with few identifications. Others listen
+	// on RoCE's port, and choose both freely.
+	maxID := uint16(udp.MaxSegments - 1)
+	if datagram.From != peer.Addr {
+		if datagram.From.Addr() != peer.Addr.Addr() || peer.Addr.Port() != roce.Port {
+			return false
+		}
+		maxID = math.MaxUint16
+	}
+	return d.checker.Verify(&roce.Envelope{From: datagram.From, To: d.socket.Local, ID: datagram.Index}, datagram.Data, maxID)
+}

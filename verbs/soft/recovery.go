@@ -1,0 +1,145 @@
+package soft
+
+import (
+	"time"
+
+	"github.com/warpbell/warpbell/verbs"
+)
+
+const (
+	// maxProbe is the longest pause between probes.
+	maxProbe   = 250 * time.Millisecond
+	maxBackoff = 8
+)
+
+// recovery is how a requester gets over loss.
+//
+// The responder reports a gap as soon as a later packet comes, and the requester goes back to it. Where there is only
+// silence, the requester probes after a few round trips, with its oldest and its newest packet: between them they draw
+// either an acknowledgement or a report of the gap. A needless probe thus costs two packets and none of the window.
+// The connection's timeout only counts retries.
+type recovery struct {
+	timeout              time.Duration
+	retryLimit, rnrLimit int
+	retries, rnrRetries  int // used since the last progress
+
+	// Zero is not set.
+	probeAt, retryAt instant
+	probedAt         instant
+	backoff          int
+	resting          bool // until probeAt, for a receiver that was not ready
+	wentBack         bool // since the last progress or probe
+
+	// The round trip is timed from timedSince until unacked reaches timedUntil, if that is not 0.
+	timedUntil sequence
+	timedSince instant
+}
+
+// watch sets the deadlines that are missing, if packets await an answer.
+func (q *qp) watch() {
+	if q.unacked == q.sent || q.probeAt != 0 {
+		return
+	}
+	if q.retryAt == 0 {
+		q.retryAt = never
+		if q.timeout != 0 {
+			q.retryAt = q.d.now.add(q.timeout)
+		}
+	}
+	patience := q.path.patience()
+	q.wakeAt(min(q.retryAt, q.d.now.add(min(patience<<q.backoff, max(patience, maxProbe)))))
+}
+
+func (q *qp) noteProgress() {
+	if q.timedUntil != 0 && q.unacked >= q.timedUntil {
+		q.path.measure(time.Duration(q.d.now - q.timedSince))
+		// Only a clean sample ends the backoff, or a path that has slowed would never be measured again.
+		q.timedUntil, q.backoff = 0, 0
+	}
+	q.retries, q.rnrRetries, q.probeAt, q.retryAt, q.probedAt = 0, 0, 0, 0, 0
+	q.resting, q.wentBack = false, false
+}
+
+func (q *qp) goBack() {
+	q.seek(q.unacked)
+	q.writtenOff, q.timedUntil, q.backoff, q.wentBack = 0, 0, 0, true
+	q.charge()
+}
+
+func (q *qp) recoverLoss() {
+	if !q.resting {
+		q.path.shrink(q.d.now)
+		q.goBack()
+		q.probeAt = 0
+	}
+}
+
+// missAnswer handles a response that has overtaken that of a read or an atomic. More like it will follow.
+func (q *qp) missAnswer() {
+	if !q.wentBack {
+		q.recoverLoss()
+	}
+}
+
+// rest waits for a receiver that is not ready.
+func (q *qp) rest(delay time.Duration) {
+	switch {
+	case q.resting:
+	case q.rnrLimit != verbs.EndlessRetries && q.rnrRetries == q.rnrLimit:
+		q.giveUp(verbs.RNRRetryExceeded)
+	default:
+		q.rnrRetries++
+		q.goBack()
+		q.resting, q.retries, q.retryAt = true, 0, 0
+		q.wakeAt(q.d.now.add(delay))
+	}
+}
+
+func (q *qp) giveUp(status verbs.Status) {
+	q.sends.oldest().status = status
+	q.fail()
+}
+
+// expire is called at probeAt.
+func (q *qp) expire() {
+	q.probeAt = 0
+	switch {
+	case q.resting:
+		// One packet asks whether the receiver is ready now. Its acknowledgement brings on the rest.
+		q.resting = false
+		q.transmit(1)
+		return
+	case q.d.now < q.retryAt:
+	case q.retries == q.retryLimit:
+		q.giveUp(verbs.RetryExceeded)
+		return
+	default:
+		q.retries++
+		q.retryAt = 0
+	}
+	q.probe()
+}
+
+func (q *qp) probe() {
+	end, _ := q.sendRequest(q.sends.oldest(), q.unacked, true)
+	if newest := q.next - 1; newest >= end {
+		q.sendRequest(q.sends.at(q.find(newest)), newest, true)
+	}
+	if q.failIfOldest() {
+		return
+	}
+	// A queue pair whose other end is gone must not keep the window from those beside it. If the peer has answered
+	// since the last probe, these packets are no longer on their way. If not, let another find out whether it would.
+	p := q.path
+	scout := q.probedAt == 0 || p.heard < q.probedAt
+	if !scout {
+		q.writtenOff = q.next
+		q.charge()
+	}
+	q.probedAt, q.timedUntil, q.wentBack, q.backoff = q.d.now, 0, false, min(q.backoff+1, maxBackoff)
+	q.watch()
+	if scout && p.first != nil {
+		p.serve(1)
+	}
+	p.pump()
+}
