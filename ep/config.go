@@ -30,6 +30,7 @@ type Config struct {
 	SMs         int // that each rank's kernels take
 	ChunkTokens int // the most tokens in one network write
 	RingChunks  int // chunks that one warp may have on their way to one node
+	PieceBytes  int // about the most of one row that combine stages at a time, with ordinary memory
 	QueueDepth  int // work requests that a queue pair holds; a power of two
 }
 
@@ -37,6 +38,7 @@ const (
 	defaultSMs         = 16
 	defaultEmulatedSMs = 2
 	defaultQueueDepth  = 64
+	minPieceBytes      = 2048 // below this, asking for a piece costs more than moving it
 )
 
 // Shape is what the kernels of a buffer are generated for, in a job of that topology on such a device. It fills in
@@ -45,7 +47,7 @@ func (c Config) Shape(nodes, ranksPerNode int, device gpu.Info) (kernels.Shape, 
 	s := kernels.Shape{
 		Nodes: nodes, RanksPerNode: ranksPerNode, SMs: cmp.Or(c.SMs, chooseSMs(nodes*ranksPerNode, c.engineKernels(nodes), device)),
 		MaxTokens: c.MaxTokens, Hidden: c.Hidden, Experts: c.Experts, TopK: c.TopK,
-		ChunkTokens: cmp.Or(c.ChunkTokens, 1), RingChunks: cmp.Or(c.RingChunks, 2),
+		ChunkTokens: cmp.Or(c.ChunkTokens, 1), RingChunks: cmp.Or(c.RingChunks, 2), PieceBytes: cmp.Or(c.PieceBytes, kernels.MaxPieceBytes),
 		Queues: ibgda.Options{Depth: cmp.Or(c.QueueDepth, defaultQueueDepth), Scope: ptxgen.GPU},
 	}
 	if err := s.Validate(); err != nil {
@@ -54,6 +56,10 @@ func (c Config) Shape(nodes, ranksPerNode int, device gpu.Info) (kernels.Shape, 
 	if c.ChunkTokens == 0 {
 		// There is a ring for each other node, so many nodes get small chunks.
 		s.ChunkTokens = min(4, max(1, 32/nodes), s.TrackTokens())
+	}
+	if c.PieceBytes == 0 && device.L2Bytes > 0 {
+		// All ranks share the card's L2, and their slots are seldom full.
+		s.PieceBytes = min(s.PieceBytes, max(minPieceBytes, int(device.L2Bytes)*2/3/(s.Ranks()*s.StagedPieces())))
 	}
 	if slices.Contains(c.Engines, nil) {
 		return s, configErrorf("one of the Engines is nil")
@@ -109,7 +115,7 @@ func checkResident(s kernels.Shape, engine int, device gpu.Info) error {
 func settingsOf(s kernels.Shape, c Config) []setting {
 	return []setting{
 		{"MaxTokens", s.MaxTokens}, {"Hidden", s.Hidden}, {"Experts", s.Experts}, {"TopK", s.TopK}, {"SMs", s.SMs},
-		{"ChunkTokens", s.ChunkTokens}, {"RingChunks", s.RingChunks}, {"QueueDepth", s.Queues.Depth},
+		{"ChunkTokens", s.ChunkTokens}, {"RingChunks", s.RingChunks}, {"PieceBytes", s.PieceBytes}, {"QueueDepth", s.Queues.Depth},
 		{"the number of Engines", len(c.drivers())},
 	}
 }

@@ -17,7 +17,8 @@ type block struct {
 	id    ID
 	shape Shape
 	mem   *Memory
-	msg   message
+	msg   message // in a ring
+	slot  message // in a staging slot
 
 	warp        ptxgen.U32
 	track       ptxgen.U32 // an agent's
@@ -38,8 +39,9 @@ func buildCall(s Shape, id ID, r roles) (*ptxgen.Kernel, error) {
 	}
 	return ptxgen.Build(id.String(), warps*ptxgen.WarpSize, func(b *ptxgen.Builder) {
 		k := &block{Builder: b, call: declareCall(b), id: id, shape: s, mem: s.Memory(), msg: outMessage(s, id.fp8())}
+		k.slot = k.msg
 		if id.combines() {
-			k.msg = returnMessage(s)
+			k.msg, k.slot = returnMessage(s), pieceMessage(s)
 		}
 		k.warp = b.Warp()
 		k.track = b.Block().MulN(s.senders()).Add(k.warp.RemN(s.senders()))

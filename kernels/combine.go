@@ -27,28 +27,22 @@ func (c combiner) gather() {
 	s := c.shape
 	c.eachToken(func(index ptxgen.U32) {
 		r, h := c.ownRoute(index)
+		at := c.stops(r, c.node)
 		out := sum{
-			terms:   c.localTerms(r, c.node),
 			most:    min(s.TopK, s.RanksPerNode+s.Nodes-1),
 			data:    c.tokenData.Index(index, c.msg.rowBytes),
 			weights: c.tokenWeights.Index(index, 4*s.TopK),
 			biasRow: &index,
 		}
 		if s.Nodes == 1 {
-			c.reduce(out)
+			c.sumRows(out, at)
 			return
 		}
 		c.eachRing(h, h.opens, func(r ring, _ ptxgen.U32) { r.await(c.w, r.arrival()) })
 		partial := ring{c.block, ibgda.Sender, h.node}.incoming(h.slot, h.active)
-		lastLocal := out.terms.active.Ballot().Shr(c.Lane()).EqN(1)
-		endsNode := h.active.Or(lastLocal)
+		endsNode := h.active.Or(at.active.Ballot().Shr(c.Lane()).EqN(1))
 		out.endsGroup = &endsNode
-		out.terms = terms{
-			active:  out.terms.active.Or(h.active),
-			data:    choose(h.active, partial, out.terms.data),
-			weights: choose(h.active, partial.AddN(c.msg.weights), out.terms.weights),
-		}
-		c.reduce(out)
+		c.sumRows(out, at, terms{h.active, partial, partial.AddN(c.msg.weights)})
 		c.eachRing(h, h.closes, func(r ring, _ ptxgen.U32) { r.release(c.w) })
 	})
 }
@@ -59,43 +53,58 @@ func (c combiner) forward() {
 		r.reclaim(c.w)
 		c.For(c.U32(0), tokens, c.U32(1), func(i ptxgen.U32) {
 			message := r.outgoing(i, c.Bool(true))
-			c.reduce(sum{
-				terms:   c.localTerms(c.loadRoute(c.forwardedRoute(r.far, first.Add(i))), r.far),
-				most:    c.shape.fanOut(),
-				data:    message,
-				weights: message.AddN(c.msg.weights),
-			})
+			at := c.stops(c.loadRoute(c.forwardedRoute(r.far, first.Add(i))), r.far)
+			c.sumRows(sum{most: c.shape.fanOut(), data: message, weights: message.AddN(c.msg.weights)}, at)
 		})
 		r.send(c.w, tokens)
 	})
 }
 
-// localTerms makes readable the rows on this node of a token whose source is on the given node.
-func (c combiner) localTerms(r route, source ptxgen.U32) terms {
-	at := c.stops(r, source)
-	if !c.id.ordinary() {
-		from := c.target(at)
-		return terms{at.active, from[tensorData].Index(at.row, c.msg.rowBytes), from[tensorWeights].Index(at.row, 4*c.shape.TopK)}
-	}
-	i := c.Lane().Sub(warp.First(at.active)) // a node's entries are next to each other
-	c.stage.ask(at, i)
-	c.stage.await(c.w)
-	message := c.stage.message(i)
-	return terms{at.active, message, message.AddN(c.msg.weights)}
+// rowsAt is the terms at some stops.
+func (k *block) rowsAt(at stop, in tensors) terms {
+	return terms{at.active, in[tensorData].Index(at.row, k.msg.rowBytes), in[tensorWeights].Index(at.row, 4*k.shape.TopK)}
 }
 
-// combineServer copies rows of this rank's ordinary memory to the agents that ask for them.
+// sumRows writes the sum of a token's rows on this node and of any further terms.
+func (c combiner) sumRows(out sum, at stop, further ...terms) {
+	if !c.id.ordinary() {
+		out.terms = c.rowsAt(at, c.target(at)).with(further...)
+		c.reduce(out, c.U32(0), c.msg.rowBytes)
+		return
+	}
+	// Rows are staged a piece at a time, so that all agents' slots together stay in the L2 cache.
+	own, others := c.stage.split(at)
+	whole, i := c.rowsAt(own, c.large).with(further...), warp.CountBelow(c.Builder, others.active)
+	message := c.stage.message(i)
+	c.For(c.U32(0), c.U32(c.msg.rowBytes), c.U32(c.slot.rowBytes), func(from ptxgen.U32) {
+		c.stage.ask(others, i, from)
+		c.stage.await(c.w)
+		out.terms = whole.with(terms{others.active, ptxgen.GlobalAt(message.Addr().Sub(from.U64())), message.AddN(c.slot.weights)})
+		c.reduce(out, from, c.slot.rowBytes)
+	})
+}
+
+// combineServer copies pieces of this rank's ordinary memory to the agents that ask for them.
 func combineServer(k *block) {
-	copier := warp.NewCopier(k.Builder, k.warp.SubN(agentWarps), serverWarps, copierBudget/2, k.msg.rowBytes)
-	k.serve(func(message ptxgen.Global, row ptxgen.U32) {
-		copier.Copy(warp.Transfer{
-			Src: k.large[tensorData].Index(row, k.msg.rowBytes), Bytes: k.U32(k.msg.rowBytes),
-			Dst: message, Active: warp.IsLeader(k.Builder),
+	// Half the shared memory, because the rest serves as the L1 cache that the agents' loads pass through.
+	piece := k.slot.rowBytes
+	copier := warp.NewCopier(k.Builder, k.warp.SubN(agentWarps), serverWarps, copierBudget/2, MaxPieceBytes/piece*piece)
+	k.serve(func(j job) {
+		row := k.rowsAt(stop{row: j.row}, k.large)
+		copier.Each(warp.Transfer{
+			Src: row.data.Add(j.from.U64()), Dst: j.message, Bytes: k.U32(k.msg.rowBytes).Sub(j.from).MinN(piece), Active: j.active,
 			Meanwhile: func() {
-				when := ptxgen.When(k.inTopK().And(k.weighted()))
-				weight := k.large[tensorWeights].Index(row, 4*k.shape.TopK).Index(k.Lane(), 4).LoadU32(when)
-				message.AddN(k.msg.weights).Index(k.Lane(), 4).Store(weight, when)
+				k.If(j.active.And(j.from.EqN(0)).And(k.weighted()), func() {
+					weights := make([]ptxgen.U32, k.shape.TopK)
+					for i := range weights {
+						weights[i] = row.weights.AddN(4 * i).LoadU32()
+					}
+					for i, w := range weights {
+						j.message.AddN(k.slot.weights + 4*i).Store(w)
+					}
+				})
 			},
-		})
-	}, copier.Settle)
+		}, piece)
+		copier.Settle()
+	})
 }

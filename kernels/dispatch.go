@@ -81,19 +81,25 @@ func (d dispatcher) place(t token, source ptxgen.U32, further ...outlet) {
 		return
 	}
 	// Staged once, however many ranks then read it.
+	own, others := d.stage.split(at)
+	staging := d.toMessages(d.Lane().Eq(warp.First(others.active)), d.stage.message(d.U32(0)))
 	d.stage.await(d.w)
 	d.FenceAsyncGlobal() // the servers' reads of the slot, before a bulk store overwrites it
-	d.deliver(d.copier, t, append(further, d.toMessages(d.Lane().Eq(warp.First(at.active)), d.stage.message(d.U32(0))))...)
+	d.deliver(d.copier, t, append(further, d.toRows(own, d.large), staging)...)
 	d.copier.Settle()
-	d.stage.ask(at, d.U32(0))
+	d.stage.ask(others, d.U32(0), d.U32(0))
 }
 
 // dispatchServer copies staged tokens into this rank's ordinary memory.
 func dispatchServer(k *block) {
 	copier := warp.NewCopier(k.Builder, k.warp.SubN(agentWarps), serverWarps, copierBudget/2, k.msg.rowBytes)
-	k.serve(func(message ptxgen.Global, row ptxgen.U32) {
-		k.deliver(copier, k.tokenIn(message), k.toRows(stop{warp.IsLeader(k.Builder), k.local, row}, k.large))
-	}, k.SyncWarp) // every lane's reads of a slot, before the release that frees it
+	k.serve(func(j job) {
+		warp.EachLane(k.Builder, j.active, func(lane ptxgen.U32) {
+			row := stop{warp.IsLeader(k.Builder), k.local, j.row.FromLane(lane)}
+			k.deliver(copier, k.tokenIn(warp.PtrFrom(j.message, lane)), k.toRows(row, k.large))
+		})
+		k.SyncWarp() // every lane's reads of a slot, before the release that frees it
+	})
 	copier.Settle()
 }
 

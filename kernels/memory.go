@@ -109,7 +109,7 @@ func newArena(s Shape, r record) (a arena) {
 	a.rings = p.array(s.tracks()*s.Nodes, ringStateBytes(s))
 	a.inboxes = p.array(s.SMs*local*agentWarps, inboxBytes)
 	a.answers = p.array(s.SMs*agentWarps*local, 8)
-	a.stages = p.array(s.SMs*agentWarps, alignUp(max(largestMessage(s), s.fanOut()*returnMessage(s).bytes), cacheLine))
+	a.stages = p.array(s.SMs*agentWarps, alignUp(max(largestMessage(s), s.fanOut()*pieceMessage(s).bytes), cacheLine))
 	a.bytes = p.end
 	return a
 }

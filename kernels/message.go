@@ -30,5 +30,13 @@ func returnMessage(s Shape) message {
 	return message{rowBytes: 2 * s.Hidden, weights: 2 * s.Hidden, bytes: alignUp(2*s.Hidden+4*s.TopK, messageAlign)}
 }
 
+// pieceMessage is what combine stages: some columns of a row, and its weights. A row's pieces are about equal, and
+// whole numbers of a warp's loads.
+func pieceMessage(s Shape) message {
+	row := returnMessage(s).rowBytes
+	piece := min(row, alignUp(ceilDiv(row, ceilDiv(row, s.PieceBytes)), warpBytes))
+	return message{rowBytes: piece, weights: piece, bytes: alignUp(piece+4*s.TopK, cacheLine)}
+}
+
 // largestMessage sizes the rings, which every kernel shares. No message is longer than BF16 dispatch's.
 func largestMessage(s Shape) int { return outMessage(s, false).bytes }

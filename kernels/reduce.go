@@ -8,12 +8,21 @@ import (
 const (
 	vectorWords = 4
 	vectorBytes = 4 * vectorWords
+	warpBytes   = ptxgen.WarpSize * vectorBytes
 )
 
 // terms is a BF16 row, with its weights, in each active lane.
 type terms struct {
 	active        ptxgen.Pred
 	data, weights ptxgen.Global
+}
+
+// with is t and more, which are active in other lanes.
+func (t terms) with(more ...terms) terms {
+	for _, m := range more {
+		t = terms{t.active.Or(m.active), choose(m.active, m.data, t.data), choose(m.active, m.weights, t.weights)}
+	}
+	return t
 }
 
 // sum is one output row: its terms added in FP32, in lane order, and rounded once.
@@ -56,7 +65,7 @@ func (k *block) inFlight(s sum) (terms, vectors int) {
 	switch {
 	case k.id.ordinary() && k.shape.Nodes > 1:
 		return 5, 1
-	case k.id.ordinary(), s.most > 8, grouped && s.most > 4, k.msg.rowBytes <= ptxgen.WarpSize*vectorBytes:
+	case k.id.ordinary(), s.most > 8, grouped && s.most > 4, k.msg.rowBytes <= warpBytes:
 		return 8, 1
 	}
 	return 8, 2
@@ -129,15 +138,16 @@ func widen(words []ptxgen.U32) (values []ptxgen.F32) {
 	return values
 }
 
-// reduce writes a sum. The rows are read straight into registers, 16 bytes a lane at a time.
-func (k *block) reduce(s sum) {
-	k.If(k.weighted(), func() { k.reduceWeights(s) })
+// reduce writes that many bytes of a sum from a given one on, or as many as the row has left; the weights go with
+// the first. The rows are read straight into registers, 16 bytes a lane at a time.
+func (k *block) reduce(s sum, from ptxgen.U32, bytes int) {
+	k.If(k.weighted().And(from.EqN(0)), func() { k.reduceWeights(s) })
 
 	vectors := k.msg.rowBytes / vectorBytes
 	_, unroll := k.inFlight(s)
-	const warpBytes = ptxgen.WarpSize * vectorBytes
 	eachBatch := k.batches(s, s.terms.data)
-	k.For(k.U32(0), k.U32(vectors), k.U32(unroll*ptxgen.WarpSize), func(first ptxgen.U32) {
+	start := from.DivN(vectorBytes)
+	k.For(start, start.AddN(bytes/vectorBytes).MinN(vectors), k.U32(unroll*ptxgen.WarpSize), func(first ptxgen.U32) {
 		vector := first.Add(k.Lane())
 		offset := vector.MulN(vectorBytes).U64()
 		within := func(u int, p ptxgen.Pred) ptxgen.Access {

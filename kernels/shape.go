@@ -18,6 +18,9 @@ const (
 	maxSMs          = 192
 	maxChunkTokens  = 64
 	maxRingChunks   = 16
+
+	// MaxPieceBytes is what a server's buffer holds.
+	MaxPieceBytes = 14336
 )
 
 // The warps of a block.
@@ -37,6 +40,7 @@ type Shape struct {
 
 	ChunkTokens int // the most tokens in one network write
 	RingChunks  int // chunks that one track may have on their way to one node
+	PieceBytes  int // about the most of one row that combine stages at a time, with ordinary memory
 	Queues      ibgda.Options
 }
 
@@ -56,6 +60,7 @@ func (s Shape) Validate() error {
 		{"top-k", s.TopK, maxTopK},
 		{"the number of tokens in a chunk", s.ChunkTokens, maxChunkTokens},
 		{"the number of chunks in a ring", s.RingChunks, maxRingChunks},
+		{"the number of bytes in a staged piece", s.PieceBytes, MaxPieceBytes},
 	} {
 		if f.value < 1 || f.value > f.max {
 			return fmt.Errorf("%s is %d: it must be from 1 to %d", f.name, f.value, f.max)
@@ -109,6 +114,9 @@ func (s Shape) trackStart(track, tokens ptxgen.U32) ptxgen.U32 {
 
 // fanOut is the most ranks of one node that a token can reach.
 func (s Shape) fanOut() int { return min(s.TopK, s.RanksPerNode) }
+
+// StagedPieces is how many pieces a rank can have staged at once in combine.
+func (s Shape) StagedPieces() int { return s.SMs * agentWarps * s.fanOut() }
 
 func ceilDiv(n, d int) int { return (n + d - 1) / d }
 

@@ -8,8 +8,8 @@ import (
 // An inbox holds one agent's latest request to one rank.
 const (
 	inboxNumber = 0  // rises with every request of the agent
-	inboxJob    = 8  // the row, and the message of the agent's slot
-	inboxServed = 16 // the last number served; the server's own
+	inboxServed = 8  // the last number served; the server's own
+	inboxJob    = 16 // the row, the message of the agent's slot, and the byte of the row that it starts at
 	inboxBytes  = 32
 )
 
@@ -37,20 +37,29 @@ func (k *block) answer(arena ptxgen.Global, agent, server ptxgen.U32) ptxgen.Glo
 }
 
 func (k *block) staged(arena ptxgen.Global, agent, i ptxgen.U32) ptxgen.Global {
-	return k.mem.arena.stages.at(arena, k.agentIndex(agent)).Index(i, k.msg.bytes)
+	return k.mem.arena.stages.at(arena, k.agentIndex(agent)).Index(i, k.slot.bytes)
 }
 
 // message is message i of the agent's slot.
 func (s stage) message(i ptxgen.U32) ptxgen.Global { return s.staged(s.arena, s.warp, i) }
 
-// ask has the rank of each stop copy between its row and message i. The last request must have been answered.
-func (s stage) ask(at stop, i ptxgen.U32) {
+// split parts the stop on this rank, whose memory the agent can use itself, from those that need a server.
+func (s stage) split(at stop) (own, others stop) {
+	own, others = at, at
+	own.active = at.active.And(at.local.Eq(s.local))
+	others.active = at.active.Xor(own.active)
+	return own, others
+}
+
+// ask has the rank of each stop copy between message i and its row, from a byte of that on.
+// The last request must have been answered.
+func (s stage) ask(at stop, i, from ptxgen.U32) {
 	s.number.Set(s.number.Get().AddN(1))
 	s.asked.Set(ptxgen.Select(at.active, at.local, s.U32(none)))
 	inbox := s.inbox(s.peerArena(at.local, at.active), s.local.MulN(agentWarps).Add(s.warp))
 	s.SyncWarp() // every lane's use of the slot, before each lane's release
 	s.If(at.active, func() {
-		inbox.AddN(inboxJob).StoreVec([]ptxgen.U32{at.row, i})
+		inbox.AddN(inboxJob).StoreVec([]ptxgen.U32{at.row, i, from, s.U32(0)})
 		inbox.AddN(inboxNumber).Store(s.number.Get(), ptxgen.Release(ptxgen.Sys)) // pairs with the acquire in serve
 	})
 }
@@ -62,9 +71,16 @@ func (s stage) await(w warp.Waiter) {
 		warp.Cause{Reason: waitServer, Peer: s.rankOf(s.node, local), Want: s.number.Get()})
 }
 
-// serve is a server's loop: it runs copyRow for every request in its share of the block's inboxes, then finish, and
-// then answers. It has no deadline of its own, because warp 0 ends it when the call closes or fails.
-func (k *block) serve(copyRow func(message ptxgen.Global, row ptxgen.U32), finish func()) {
+// job is a request in each active lane of a server.
+type job struct {
+	active    ptxgen.Pred
+	message   ptxgen.Global
+	row, from ptxgen.U32
+}
+
+// serve is a server's loop: it gives do the requests in its share of the block's inboxes, and answers them when do
+// returns. It has no deadline of its own, because warp 0 ends it when the call closes or fails.
+func (k *block) serve(do func(job)) {
 	k.Comment("server")
 	inboxes := k.shape.RanksPerNode * agentWarps
 	eachInbox := func(f func(i ptxgen.U32, bit ptxgen.U32, active ptxgen.Pred)) {
@@ -91,10 +107,8 @@ func (k *block) serve(copyRow func(message ptxgen.Global, row ptxgen.U32), finis
 			asked := fresh.Get().And(bit).NeN(0)
 			inbox, agent, when := k.inbox(k.arena, i), i.RemN(agentWarps), ptxgen.When(asked)
 			peer := k.peerArena(i.DivN(agentWarps), asked)
-			job, number := inbox.AddN(inboxJob).LoadVec(2, when), inbox.AddN(inboxNumber).LoadU64(when)
-			message := k.staged(peer, agent, job[1])
-			warp.EachLane(k.Builder, asked, func(lane ptxgen.U32) { copyRow(warp.PtrFrom(message, lane), job[0].FromLane(lane)) })
-			finish()
+			words, number := inbox.AddN(inboxJob).LoadVec(4, when), inbox.AddN(inboxNumber).LoadU64(when)
+			do(job{asked, k.staged(peer, agent, words[1]), words[0], words[2]})
 			inbox.AddN(inboxServed).Store(number, when)
 			k.answer(peer, agent, k.local).Store(number, ptxgen.Release(ptxgen.Sys), when) // pairs with the acquire in await
 		})

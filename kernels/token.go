@@ -105,7 +105,7 @@ func (k *block) deliver(c warp.Copier, t token, outlets ...outlet) {
 		}
 	}
 	if k.msg.rowBytes%ptxgen.BulkAlign == 0 {
-		c.Copy(warp.Transfer{Src: t.row, Bytes: k.U32(k.msg.rowBytes), Dst: data, Active: active, Meanwhile: rest})
+		c.FanOut(warp.Transfer{Src: t.row, Bytes: k.U32(k.msg.rowBytes), Dst: data, Active: active, Meanwhile: rest})
 		return
 	}
 	// An FP8 row of 8 mod 16 bytes is beyond bulk copies.

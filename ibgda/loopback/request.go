@@ -90,7 +90,7 @@ func (p pair) execute(r request) {
 		bytes := r.remote.bytes
 		aligned := r.remote.address.Or(r.payload.Addr()).U32().Or(bytes).RemN(ptxgen.BulkAlign).EqN(0)
 		b.IfElse(aligned, func() {
-			p.copier.Copy(warp.Transfer{Src: r.payload, Bytes: bytes, Dst: target, Active: warp.IsLeader(b)})
+			p.copier.FanOut(warp.Transfer{Src: r.payload, Bytes: bytes, Dst: target, Active: warp.IsLeader(b)})
 		}, func() {
 			warp.Copy(b, target, r.payload, bytes, 1)
 		})

@@ -15,7 +15,7 @@ import (
 )
 
 // h100 is the card that printed kernels are tuned for.
-var h100 = gpu.Info{Name: "an H100", SMs: 132}
+var h100 = gpu.Info{Name: "an H100", SMs: 132, L2Bytes: 50 << 20}
 
 // PTXOptions are the flags of ptx.
 type PTXOptions struct {

@@ -2,8 +2,8 @@ package warp
 
 import "github.com/warpbell/warpbell/ptxgen"
 
-// Copier moves global memory through one warp's buffer in shared memory, by bulk copies: one load, then one store
-// for each destination. The stores run on behind it; [Copier.Settle] waits for them, and must be called before the
+// Copier moves global memory through one warp's buffer in shared memory, by bulk copies.
+// The stores run on behind it; [Copier.Settle] waits for them, and must be called before the
 // kernel ends.
 type Copier struct {
 	b      *ptxgen.Builder
@@ -35,42 +35,60 @@ func NewCopier(b *ptxgen.Builder, index ptxgen.U32, warps, budget, largest int) 
 	return c
 }
 
-// Transfer is a copy from one source to a destination for each active lane.
-// Addresses and size are multiples of [ptxgen.BulkAlign], and the size is not zero.
+// Transfer is a copy for each active lane. Addresses and sizes are multiples of [ptxgen.BulkAlign], and no size is zero.
+//
+// If a source was written while this kernel ran, put [ptxgen.Builder.FenceAsyncGlobal] between its acquire and the copy.
 type Transfer struct {
-	Src    ptxgen.Global // the same in every lane
-	Bytes  ptxgen.U32    // likewise
-	Dst    ptxgen.Global
-	Active ptxgen.Pred
+	Src, Dst ptxgen.Global
+	Bytes    ptxgen.U32
+	Active   ptxgen.Pred
 
-	Load, Store []ptxgen.Access // cache hints
-	// Meanwhile, if set, runs while the first piece is on its way. It must not leave the enclosing scope.
+	// Meanwhile, if set, runs while the first load is on its way. It must not leave the enclosing scope.
 	Meanwhile func()
 }
 
-// Copy does t. When it returns, the source has been read.
-//
-// If the source was written while this kernel ran, put [ptxgen.Builder.FenceAsyncGlobal] between the acquire and Copy.
-func (c Copier) Copy(t Transfer) {
+// FanOut does a Transfer whose Src and Bytes are the same in every lane, reading the source once.
+// When it returns, the source has been read.
+func (c Copier) FanOut(t Transfer) {
 	b := c.b
 	b.For(b.U32(0), t.Bytes, b.U32(c.piece), func(at ptxgen.U32) {
-		bytes := t.Bytes.Sub(at).MinN(c.piece)
-		b.BulkWaitRead(0)
-		b.SyncWarp() // every lane's stores have read the buffer, before the leader's load overwrites it
-		Leader(b, func() {
-			c.loaded.Arrive(bytes)
-			b.BulkLoad(c.buffer, t.Src.Add(at.U64()), bytes, c.loaded, t.Load...)
-		})
-		if t.Meanwhile != nil {
-			b.If(at.EqN(0), t.Meanwhile)
-		}
-		// This wait alone has no deadline: it is for the SM's own copy engine, and no block may leave before that.
-		phase := c.phase.Get()
-		b.Poll(func(done ptxgen.Exit) { done.If(c.loaded.TryWait(phase)) })
-		c.phase.Set(phase.Xor(b.U32(1)))
-		b.If(t.Active, func() { b.BulkStore(t.Dst.Add(at.U64()), c.buffer, bytes, t.Store...) })
-		b.BulkCommit()
+		piece := t
+		piece.Src, piece.Dst, piece.Bytes = t.Src.Add(at.U64()), t.Dst.Add(at.U64()), t.Bytes.Sub(at).MinN(c.piece)
+		c.pass(piece, c.buffer, IsLeader(b), piece.Bytes, at.EqN(0))
 	})
+}
+
+// Each does a Transfer in which every lane has its own source, of at most largest bytes, which must fit the buffer.
+// As many as fit go at once. When it returns, the sources have been read.
+func (c Copier) Each(t Transfer, largest int) {
+	b, slots := c.b, c.piece/largest
+	if slots == 0 {
+		panic("warp: a transfer of Copier.Each does not fit the buffer")
+	}
+	order := CountBelow(b, t.Active)
+	b.For(b.U32(0), t.Active.Ballot().OnesCount(), b.U32(slots), func(first ptxgen.U32) {
+		batch, slot := t, order.Sub(first)
+		batch.Active = t.Active.And(slot.LtN(slots))
+		c.pass(batch, c.buffer.Index(slot, largest), batch.Active, t.Bytes.Mul(batch.Active.U32()).Reduce(ptxgen.Sum), first.EqN(0))
+	})
+}
+
+// pass fills the buffer once, by the lanes where loads holds and with total bytes in all, and starts the stores.
+func (c Copier) pass(t Transfer, via ptxgen.Shared, loads ptxgen.Pred, total ptxgen.U32, first ptxgen.Pred) {
+	b := c.b
+	b.BulkWaitRead(0)
+	b.SyncWarp() // every lane's stores have read the buffer, before a load overwrites it
+	Leader(b, func() { c.loaded.Arrive(total) })
+	b.If(loads, func() { b.BulkLoad(via, t.Src, t.Bytes, c.loaded) })
+	if t.Meanwhile != nil {
+		b.If(first, t.Meanwhile)
+	}
+	// This wait has no deadline: it is for the SM's own copy engine, and no block may leave before that.
+	phase := c.phase.Get()
+	b.Poll(func(done ptxgen.Exit) { done.If(c.loaded.TryWait(phase)) })
+	c.phase.Set(phase.Xor(b.U32(1)))
+	b.If(t.Active, func() { b.BulkStore(t.Dst, via, t.Bytes) })
+	b.BulkCommit()
 }
 
 // Settle waits until all that the warp has copied is written. A release by any of its lanes then covers it.

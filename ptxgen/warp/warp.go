@@ -47,6 +47,11 @@ func SumBelow(b *ptxgen.Builder, x ptxgen.U32) ptxgen.U32 {
 	return sum.Sub(x)
 }
 
+// CountBelow is the number of lanes below this one where p holds.
+func CountBelow(b *ptxgen.Builder, p ptxgen.Pred) ptxgen.U32 {
+	return p.Ballot().And(b.U32(1).Shl(b.Lane()).SubN(1)).OnesCount()
+}
+
 // PtrFrom is p as the given lane holds it.
 func PtrFrom(p ptxgen.Global, lane ptxgen.U32) ptxgen.Global {
 	return ptxgen.GlobalAt(p.Addr().FromLane(lane))

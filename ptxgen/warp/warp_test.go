@@ -78,7 +78,23 @@ func TestCopierFansOutInPieces(t *testing.T) {
 	clustertest.OnEachGPU(t, func(t *testing.T, g cluster.GPU) {
 		got := run(t, g, 1, warps, noise(len(want)), func(b *ptxgen.Builder, at ptxgen.Global) {
 			c := warp.NewCopier(b, b.Warp(), warps, 2400, size)
-			c.Copy(warp.Transfer{Src: at.Index(b.Warp(), 32*row), Bytes: b.U32(size), Dst: at.Index(b.Thread(), row), Active: b.Lane().RemN(15).EqN(1)})
+			c.FanOut(warp.Transfer{Src: at.Index(b.Warp(), 32*row), Bytes: b.U32(size), Dst: at.Index(b.Thread(), row), Active: b.Lane().RemN(15).EqN(1)})
+			c.Settle()
+		})
+		require.True(t, bytes.Equal(want, got))
+	})
+}
+
+func TestCopierGivesEachLaneItsOwnCopy(t *testing.T) {
+	const row = 512 // eleven lanes are active, and the buffer holds four rows
+	want := noise(64 * row)
+	for lane := 1; lane < 32; lane += 3 {
+		copy(want[(32+lane)*row:], want[lane*row:][:16*(lane+1)])
+	}
+	clustertest.OnEachGPU(t, func(t *testing.T, g cluster.GPU) {
+		got := run(t, g, 1, 1, noise(len(want)), func(b *ptxgen.Builder, at ptxgen.Global) {
+			c, mine := warp.NewCopier(b, b.U32(0), 1, 4096, 4*row), at.Index(b.Lane(), row)
+			c.Each(warp.Transfer{Src: mine, Dst: mine.AddN(32 * row), Bytes: b.Lane().AddN(1).MulN(16), Active: b.Lane().RemN(3).EqN(1)}, row)
 			c.Settle()
 		})
 		require.True(t, bytes.Equal(want, got))

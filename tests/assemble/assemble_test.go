@@ -33,7 +33,7 @@ func assembles(t *testing.T) func(*ptxgen.Kernel, error) {
 
 func TestEveryKernelAssemblesWithoutSpills(t *testing.T) {
 	ptxas.Find(t)
-	card := gpu.Info{SMs: 132}
+	card := gpu.Info{SMs: 132, L2Bytes: 50 << 20}
 	assembles(t)(bench.GateKernel())
 	for _, name := range workload.ModelNames() {
 		model, err := workload.LookupModel(name)

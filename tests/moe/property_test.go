@@ -41,6 +41,7 @@ func drawShape(t *rapid.T) shape {
 		SMs:         pick(t, "SMs", 1, 2, 3),
 		ChunkTokens: pick(t, "chunk", 1, 0, 2, 3, 16),
 		RingChunks:  pick(t, "ring", 1, 0, 3),
+		PieceBytes:  pick(t, "piece", 1, 0, 600),
 		QueueDepth:  pick(t, "depth", 2, 0, 4),
 	}
 	return s

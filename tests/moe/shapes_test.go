@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	smallest = ep.Config{SMs: 1, ChunkTokens: 1, RingChunks: 1, QueueDepth: 2}
+	smallest = ep.Config{SMs: 1, ChunkTokens: 1, RingChunks: 1, PieceBytes: 1, QueueDepth: 2}
 	twoNodes = shape{Nodes: 2, RanksPerNode: 2, Hidden: 136, Experts: 8, TopK: 3}
 )
 
@@ -28,7 +28,7 @@ func TestShapesAtTheLimits(t *testing.T) {
 	}{
 		{"hidden 8", shape{2, 2, 8, 8, 2, ep.Config{}}, 40, false},
 		{"hidden 2888, beyond bulk copies in FP8", shape{2, 2, 2888, 8, 3, ep.Config{}}, 9, false},
-		{"hidden 32768, in pieces", shape{2, 2, 32768, 4, 2, smallest}, 3, false},
+		{"hidden 32768, in pieces", shape{2, 2, 32768, 4, 2, ep.Config{SMs: 1}}, 3, false},
 		{"top-32 over more ranks than one batch of loads", shape{1, 12, 264, 48, 32, ep.Config{SMs: 1}}, 5, false},
 		{"top-32 over several nodes", shape{3, 4, 264, 48, 32, ep.Config{SMs: 1}}, 5, false},
 		{"4096 experts", shape{2, 1, 16, 4096, 10, ep.Config{}}, 20, false},
