@@ -1,0 +1,117 @@
+package ibv
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	abi "github.com/warpbell/warpbell/internal/libibverbs"
+	"github.com/warpbell/warpbell/verbs"
+)
+
+// device owns all that is made from it. Its watchers keep it reachable until Close, so memory that the NIC may touch
+// is never collected.
+//
+// A C handle is 0 once closed. Creating and closing hold mu; posting and polling hold only their queue's own lock,
+// which Close takes second.
+type device struct {
+	lib         *abi.Library
+	ops         abi.Context // a copy, for the data path's functions
+	info        verbs.DeviceInfo
+	grhRequired bool
+	events      *events
+
+	mu      sync.Mutex
+	handle  uintptr
+	channel uintptr
+	watched []*watcher
+	pds     map[*pd]struct{}
+	cqs     sync.Map // *cq by handle; watchers read it without mu, as closing waits for them
+}
+
+func openDevice(lib *abi.Library, address uintptr, o Options) (*device, error) {
+	described := abi.At[abi.Device](address)
+	d := &device{lib: lib, events: newEvents(), pds: map[*pd]struct{}{}}
+	d.info.Name = unix.ByteSliceToString(described.Name[:])
+	if described.Transport != abi.TransportIB {
+		return nil, d.refuse("open", verbs.ErrUnavailable, "it is neither InfiniBand nor RoCE")
+	}
+	var err error
+	if d.handle, err = lib.Create(lib.OpenDevice, address); err != nil {
+		return nil, d.refuse("open", verbs.ErrUnavailable, "%w (this user needs to read and write /dev/infiniband/uverbs*)", err)
+	}
+	d.ops = *abi.At[abi.Context](d.handle)
+	if err = d.describe(unix.ByteSliceToString(described.SysfsPath[:]), o); err == nil {
+		err = d.startWatchers()
+	}
+	if err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	return d, nil
+}
+
+// startWatchers gives the device one completion channel for all its queues, which so cost no descriptor each.
+func (d *device) startWatchers() (err error) {
+	if d.channel, err = d.lib.Create(d.lib.CreateCompChannel, d.handle); err != nil {
+		return d.failed("create a completion channel", err)
+	}
+	for fd, next := range map[int32]func() error{
+		d.ops.AsyncFD:                         d.takeAsyncEvent,
+		abi.At[abi.CompChannel](d.channel).FD: d.takeCQEvent,
+	} {
+		w, err := watch(int(fd), next, d.lost)
+		if err != nil {
+			return d.failed("watch for events", err)
+		}
+		d.watched = append(d.watched, w)
+	}
+	return nil
+}
+
+func (d *device) Info() verbs.DeviceInfo { return d.info }
+
+func (d *device) Close() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.handle == 0 {
+		return nil
+	}
+	d.events.close()
+	for _, w := range d.watched {
+		w.stop()
+	}
+	var errs []error
+	for p := range d.pds {
+		errs = append(errs, p.destroyAll())
+	}
+	for _, c := range d.cqs.Range {
+		errs = append(errs, c.(*cq).destroy())
+	}
+	errs = append(errs,
+		d.destroy("destroy the completion channel", d.lib.DestroyCompChannel, &d.channel),
+		d.destroy("close", d.lib.CloseDevice, &d.handle))
+	return errors.Join(errs...)
+}
+
+// destroy frees a C object, once. The handle is given up even if that fails, as providers may have freed part of it.
+func (d *device) destroy(call string, fn abi.Func, handle *uintptr) error {
+	address := *handle
+	if address == 0 {
+		return nil
+	}
+	*handle = 0
+	if err := d.lib.Do(fn, address); err != nil {
+		return d.failed(call, err)
+	}
+	return nil
+}
+
+// within refuses a size that the device does not offer.
+func within(what string, value, least, most int) error {
+	if value < least || value > most {
+		return fmt.Errorf("%s is %d, and must be from %d to %d", what, value, least, most)
+	}
+	return nil
+}

@@ -1,0 +1,150 @@
+package ibv
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"sync"
+	"syscall"
+
+	abi "github.com/warpbell/warpbell/internal/libibverbs"
+	"github.com/warpbell/warpbell/verbs"
+)
+
+// mr is guarded by its device's lock.
+type mr struct {
+	pd     *pd
+	handle uintptr
+	region verbs.Region
+	pins   runtime.Pinner
+}
+
+// stranded keeps the regions that a device would not give up: their memory must never be reused.
+var stranded sync.Map
+
+func (p *pd) Register(buf []byte, access verbs.Access) (verbs.MR, error) {
+	d, m := p.device, &mr{pd: p, region: verbs.Region{Size: int64(len(buf))}}
+	call := fmt.Sprintf("register %d bytes", len(buf))
+	return m.register(call, access, func(flags uintptr) (uintptr, error) {
+		start := abi.Pin(&m.pins, &buf[0])
+		m.region.Start = verbs.Address(start)
+		handle, err := d.lib.Create(d.lib.RegMR, p.handle, start, uintptr(len(buf)), flags)
+		if err != nil {
+			m.pins.Unpin()
+			return 0, d.failed(call, err)
+		}
+		return handle, nil
+	})
+}
+
+func (p *pd) RegisterForeign(f verbs.Foreign, access verbs.Access) (verbs.MR, error) {
+	m := &mr{pd: p, region: verbs.Region{Start: f.Start, Size: f.Size}}
+	call := fmt.Sprintf("register %d bytes of another device's memory at %#x", f.Size, uint64(f.Start))
+	return m.register(call, access, func(flags uintptr) (uintptr, error) {
+		if f.DMABuf != nil {
+			return p.registerDMABuf(call, f, flags)
+		}
+		return p.registerPeer(call, f, flags)
+	})
+}
+
+func (p *pd) registerPeer(call string, f verbs.Foreign, flags uintptr) (uintptr, error) {
+	d := p.device
+	handle, err := d.lib.Create(d.lib.RegMR, p.handle, uintptr(f.Start), uintptr(f.Size), flags)
+	switch {
+	case errors.Is(err, syscall.EFAULT):
+		return 0, d.refuse(call, verbs.ErrUnsupported, "%w (load a peer-memory module such as nvidia-peermem, or pass a dma-buf)", err)
+	case err != nil:
+		return 0, d.failed(call, err)
+	}
+	return handle, nil
+}
+
+func (p *pd) registerDMABuf(call string, f verbs.Foreign, flags uintptr) (handle uintptr, err error) {
+	d := p.device
+	if page := uint64(os.Getpagesize()); f.Offset < 0 || uint64(f.Offset)%page != uint64(f.Start)%page {
+		return 0, d.refuse(call, verbs.ErrInvalid, "offset %d of the dma-buf and the address must lie alike within a page", f.Offset)
+	}
+	fn := d.lib.Lookup("ibv_reg_dmabuf_mr")
+	if fn == 0 {
+		return 0, d.refuse(call, verbs.ErrUnsupported, "dma-buf needs rdma-core 34 or later")
+	}
+	conn, unusable := f.DMABuf.SyscallConn()
+	if unusable == nil {
+		unusable = conn.Control(func(fd uintptr) {
+			handle, err = d.lib.Create(fn, p.handle, uintptr(f.Offset), uintptr(f.Size), uintptr(f.Start), fd, flags)
+		})
+	}
+	switch {
+	case unusable != nil:
+		return 0, d.refuse(call, verbs.ErrInvalid, "the dma-buf: %w", unusable)
+	case errors.Is(err, syscall.EOPNOTSUPP), errors.Is(err, syscall.EPROTONOSUPPORT):
+		return 0, d.refuse(call, verbs.ErrUnsupported, "%w (dma-buf needs Linux 5.12 or later, and a NIC driver that takes it)", err)
+	case err != nil:
+		return 0, d.failed(call, err)
+	}
+	return handle, nil
+}
+
+// register checks what all regions have in common, and has create make the C object.
+func (m *mr) register(call string, access verbs.Access, create func(flags uintptr) (uintptr, error)) (_ verbs.MR, err error) {
+	d := m.pd.device
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch {
+	case m.pd.handle == 0:
+		return nil, d.closed(call)
+	case m.region.Size <= 0:
+		return nil, d.refuse(call, verbs.ErrInvalid, "a region needs at least one byte")
+	case access&^verbs.FullAccess != 0:
+		return nil, d.refuse(call, verbs.ErrInvalid, "access %#x has unknown rights", uint8(access))
+	case access&(verbs.RemoteWrite|verbs.RemoteAtomic) != 0 && access&verbs.LocalWrite == 0:
+		return nil, d.refuse(call, verbs.ErrInvalid, "RemoteWrite and RemoteAtomic need LocalWrite too")
+	}
+	if m.handle, err = create(uintptr(d.accessFlags(access))); err != nil {
+		return nil, err
+	}
+	keys := abi.At[abi.MR](m.handle)
+	m.region.LocalKey, m.region.RemoteKey = verbs.LocalKey(keys.LKey), verbs.RemoteKey(keys.RKey)
+	m.pd.mrs[m] = struct{}{}
+	return m, nil
+}
+
+// accessFlags leaves out atomics where the device has none, so that FullAccess works everywhere.
+func (d *device) accessFlags(access verbs.Access) (flags uint32) {
+	if !d.info.Atomics {
+		access &^= verbs.RemoteAtomic
+	}
+	for right, flag := range map[verbs.Access]uint32{
+		verbs.LocalWrite: abi.AccessLocalWrite, verbs.RemoteWrite: abi.AccessRemoteWrite,
+		verbs.RemoteRead: abi.AccessRemoteRead, verbs.RemoteAtomic: abi.AccessRemoteAtomic,
+	} {
+		if access&right != 0 {
+			flags |= flag
+		}
+	}
+	return flags
+}
+
+func (m *mr) Region() verbs.Region { return m.region }
+
+func (m *mr) Close() error {
+	m.pd.device.mu.Lock()
+	defer m.pd.device.mu.Unlock()
+	return m.destroy()
+}
+
+func (m *mr) destroy() error {
+	if m.handle == 0 {
+		return nil
+	}
+	d := m.pd.device
+	delete(m.pd.mrs, m)
+	if err := d.destroy("deregister a region", d.lib.DeregMR, &m.handle); err != nil {
+		stranded.Store(m, nil)
+		return err
+	}
+	m.pins.Unpin()
+	return nil
+}

@@ -1,0 +1,123 @@
+package ibv
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"sync"
+	"syscall"
+
+	abi "github.com/warpbell/warpbell/internal/libibverbs"
+	"github.com/warpbell/warpbell/verbs"
+)
+
+const (
+	max24Bits = 1<<24 - 1
+	// maxInline is far above what any NIC takes; no query gives a NIC's own limit.
+	maxInline = 1 << 16
+)
+
+type qp struct {
+	pd             *pd
+	device         *device
+	sendCQ, recvCQ *cq
+	config         verbs.QPConfig
+	endpoint       verbs.Endpoint
+
+	mu     sync.Mutex
+	handle uintptr
+	state  verbs.State // as last seen; the device moves to Error by itself
+	frame  abi.Frame
+	lists  *lists
+	pins   runtime.Pinner
+}
+
+func (p *pd) NewQP(c verbs.QPConfig) (verbs.QP, error) {
+	d := p.device
+	if c.RecvCQ == nil {
+		c.RecvCQ = c.SendCQ
+	}
+	c.SendSpans, c.RecvSpans = cmp.Or(c.SendSpans, 1), cmp.Or(c.RecvSpans, 1)
+	call := fmt.Sprintf("create a queue pair for %d sends of %d spans or %d inline bytes, and %d receives of %d spans",
+		c.SendDepth, c.SendSpans, c.MaxInline, c.RecvDepth, c.RecvSpans)
+	q := &qp{pd: p, device: d}
+	q.sendCQ, _ = c.SendCQ.(*cq)
+	q.recvCQ, _ = c.RecvCQ.(*cq)
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch {
+	case p.handle == 0:
+		return nil, d.closed(call)
+	case q.sendCQ == nil || q.recvCQ == nil || q.sendCQ.device != d || q.recvCQ.device != d:
+		return nil, d.refuse(call, verbs.ErrInvalid, "it needs completion queues of the same device")
+	case q.sendCQ.handle == 0 || q.recvCQ.handle == 0:
+		return nil, d.closed(call + ": its completion queue")
+	}
+	if err := cmp.Or(
+		within("SendDepth", c.SendDepth, 1, d.info.MaxQueueDepth), within("RecvDepth", c.RecvDepth, 0, d.info.MaxQueueDepth),
+		within("SendSpans", c.SendSpans, 1, d.info.MaxSpans), within("RecvSpans", c.RecvSpans, 1, d.info.MaxSpans),
+		within("MaxInline", c.MaxInline, 0, maxInline),
+	); err != nil {
+		return nil, d.callError(call, verbs.ErrInvalid, err)
+	}
+	if err := q.create(c); err != nil {
+		if c.MaxInline > 0 && errors.Is(err, syscall.EINVAL) {
+			err = fmt.Errorf("%w (MaxInline may be above this NIC's limit)", err)
+		}
+		return nil, d.failed(call, err)
+	}
+	q.sendCQ.users++
+	q.recvCQ.users++
+	p.qps[q] = struct{}{}
+	return q, nil
+}
+
+func (q *qp) create(c verbs.QPConfig) (err error) {
+	var pins runtime.Pinner
+	defer pins.Unpin()
+	attr := abi.QPInitAttr{SendCQ: q.sendCQ.handle, RecvCQ: q.recvCQ.handle, Type: abi.TypeRC, Cap: abi.QPCap{
+		MaxSendWR: uint32(c.SendDepth), MaxRecvWR: uint32(c.RecvDepth),
+		MaxSendSGE: uint32(c.SendSpans), MaxRecvSGE: uint32(c.RecvSpans), MaxInline: uint32(c.MaxInline),
+	}}
+	d := q.device
+	if q.handle, err = d.lib.Create(d.lib.CreateQP, q.pd.handle, abi.Pin(&pins, &attr)); err != nil {
+		return err
+	}
+	got := attr.Cap
+	c.SendDepth, c.RecvDepth, c.MaxInline = int(got.MaxSendWR), int(got.MaxRecvWR), int(got.MaxInline)
+	c.SendSpans, c.RecvSpans = int(got.MaxSendSGE), max(int(got.MaxRecvSGE), 1)
+	q.config, q.lists = c, newLists(&q.pins, c, d.info)
+	q.endpoint = verbs.Endpoint{
+		GID: d.info.Port.GID, LID: d.info.Port.LID, QP: verbs.QPNumber(abi.At[abi.QP](q.handle).Number),
+		PSN: rand.N[verbs.PSN](max24Bits + 1), MTU: d.info.Port.MTU, MaxReads: d.info.MaxReads,
+	}
+	return nil
+}
+
+func (q *qp) Config() verbs.QPConfig   { return q.config }
+func (q *qp) Endpoint() verbs.Endpoint { return q.endpoint }
+
+func (q *qp) String() string { return fmt.Sprintf("QP %#x", uint32(q.endpoint.QP)) }
+
+func (q *qp) Close() error {
+	q.device.mu.Lock()
+	defer q.device.mu.Unlock()
+	return q.destroy()
+}
+
+func (q *qp) destroy() error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.handle == 0 {
+		return nil
+	}
+	q.pins.Unpin()
+	q.lists = nil
+	q.sendCQ.users--
+	q.recvCQ.users--
+	delete(q.pd.qps, q)
+	return q.device.destroy("close "+q.String(), q.device.lib.DestroyQP, &q.handle)
+}
