@@ -61,13 +61,17 @@ const (
 	entryBytes = 256
 )
 
+// entryAt is where the table for p has the entry of QP i.
+func entryAt(p Plan, i int) int {
+	return ((tableDirectory+4*p.SMs*roleCount*p.Nodes+entryBytes-1)/entryBytes + i) * entryBytes
+}
+
 // EncodeTable is the table for a checked plan, whose QP i is pairs[i]. It goes in device memory, aligned to 256.
 func EncodeTable(p Plan, pairs []QueuePair) []byte {
 	le := binary.LittleEndian
-	first := (tableDirectory + 4*p.SMs*roleCount*p.Nodes + entryBytes - 1) / entryBytes * entryBytes
-	table := make([]byte, first+len(pairs)*entryBytes)
+	table := make([]byte, entryAt(p, len(pairs)))
 	for i, q := range pairs {
-		a, at := p.QPs[i], first+i*entryBytes
+		a, at := p.QPs[i], entryAt(p, i)
 		slot := (a.Owner.SM*roleCount+int(a.Owner.Role))*p.Nodes + int(a.Peer)/p.RanksPerNode
 		le.PutUint32(table[tableDirectory+4*slot:], uint32(at))
 

@@ -1,0 +1,181 @@
+package ibgda
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/internal/mlx5"
+)
+
+// HostQueue lets host code post to a queue pair, in the formats that kernels use. One goroutine uses it at a time.
+//
+// A queue pair has one owner at a time. From [OpenHostQueue] to Close no kernel may use it; kernels before and after
+// may, because the two calls take the table's counters and put them back.
+//
+// With a [HostEngine] the CPU writes the ring itself. With any other engine it copies through the stream and rings
+// from a small kernel, which is slower, and then no other client of the engine may be running.
+type HostQueue struct {
+	stream gpu.Stream
+	port   hostPort
+	opts   Options
+	pair   QueuePair
+	owned  Assignment
+	entry  gpu.Ptr
+
+	posted, completed uint64 // blocks
+	consumed          uint32 // entries taken from a Ring of completions
+	err               error  // why it takes no more requests
+}
+
+var errHostQueueClosed = errors.New("the host queue is closed")
+
+// hostState is the part of a table's entry that its owner changes.
+type hostState [entryLock - entryReserved]byte
+
+// OpenHostQueue takes over a queue pair of a connected engine that was opened on dev with plan p. It first waits for
+// the work on s, which must be the stream of the last kernel that used the queue pair, if there was one.
+func OpenHostQueue(ctx context.Context, dev gpu.Device, s gpu.Stream, e Engine, p Plan, a Assignment) (*HostQueue, error) {
+	i := slices.Index(p.QPs, a)
+	switch {
+	case i < 0:
+		return nil, fmt.Errorf("in this plan %s", a.describe("has no queue pair"))
+	case len(e.Pairs()) != len(p.QPs):
+		return nil, fmt.Errorf("the engine has %d queue pairs and the plan %d: connect it first, and give the plan it was opened with", len(e.Pairs()), len(p.QPs))
+	}
+	q := &HostQueue{stream: s, opts: e.Options(), pair: e.Pairs()[i], owned: a, entry: e.Table().Add(int64(entryAt(p, i)))}
+	var state hostState
+	if err := s.Download(ctx, state[:], q.entry.Add(entryReserved)); err != nil {
+		return nil, err
+	}
+	field := func(at int) uint64 { return binary.LittleEndian.Uint64(state[at-entryReserved:]) }
+	q.posted, q.completed, q.consumed = field(entryPublished), field(entryCompleted), uint32(field(entryConsumed))
+	if field(entryReserved) != q.posted {
+		return nil, fmt.Errorf("a kernel is posting to QP %#x, or gave up while it did", uint32(q.pair.Number))
+	}
+	var err error
+	if q.port, err = openHostPort(dev, s, e, p.SMs); err != nil {
+		return nil, err
+	}
+	return q, nil
+}
+
+// Put posts what [Put] does. Like every post, it first waits for room in the ring, and returns a [*CompletionError]
+// if it finds that an earlier request has failed.
+func (q *HostQueue) Put(ctx context.Context, remote, local uint64, bytes uint32) error {
+	if bytes >= mlx5.InlineFlag {
+		return fmt.Errorf("a put of %d bytes: want fewer than 2^31", bytes)
+	}
+	return q.post(ctx, remote, mlx5.Request{Opcode: mlx5.OpWrite, Local: q.pair.Local.at(local), Bytes: bytes})
+}
+
+// PutInline posts a write of up to 28 bytes, which travel in the request itself.
+func (q *HostQueue) PutInline(ctx context.Context, remote uint64, data []byte) error {
+	if len(data) > mlx5.MaxInline {
+		return fmt.Errorf("an inline put of %d bytes: want at most %d, or use Put", len(data), mlx5.MaxInline)
+	}
+	if data == nil {
+		data = []byte{}
+	}
+	return q.post(ctx, remote, mlx5.Request{Opcode: mlx5.OpWrite, Inline: data})
+}
+
+// Signal posts what [Signal] does.
+func (q *HostQueue) Signal(ctx context.Context, remote, addend uint64) error {
+	return q.post(ctx, remote, mlx5.Request{Opcode: mlx5.OpFetchAdd, Local: q.pair.Local.at(0), Bytes: 8, Addend: addend})
+}
+
+// Quiet waits until all that was posted has completed. If ctx ends first, the requests go on and the queue stays
+// usable. After a [*CompletionError] it does not.
+func (q *HostQueue) Quiet(ctx context.Context) error { return q.await(ctx, q.posted) }
+
+// Close gives the queue pair back to kernels, without waiting for its requests. It may be called again.
+func (q *HostQueue) Close(ctx context.Context) error {
+	if errors.Is(q.err, errHostQueueClosed) {
+		return nil
+	}
+	var state hostState
+	for at, count := range map[int]uint64{entryReserved: q.posted, entryPublished: q.posted, entryCompleted: q.completed, entryConsumed: uint64(q.consumed)} {
+		binary.LittleEndian.PutUint64(state[at-entryReserved:], count)
+	}
+	if err := q.stream.Upload(ctx, q.entry.Add(entryReserved), state[:]); err != nil {
+		return err
+	}
+	q.err = errHostQueueClosed
+	return nil
+}
+
+func (r Region) at(offset uint64) mlx5.Place {
+	return mlx5.Place{Address: uint64(r.Start) + offset, Key: uint32(r.Key)}
+}
+
+func (q *HostQueue) post(ctx context.Context, remote uint64, r mlx5.Request) error {
+	depth := uint64(q.opts.Depth)
+	if err := q.await(ctx, max(q.posted+1, depth)-depth); err != nil {
+		return err
+	}
+	r.Index, r.QP, r.Flags, r.Remote = uint16(q.posted), uint32(q.pair.Number), mlx5.FlagSignalled, q.pair.Remote.at(remote)
+	var block mlx5.Block
+	r.Encode(&block)
+	if err := q.port.write(ctx, q.pair.Ring.Add(int64(q.posted%depth*mlx5.BlockBytes)), block); err != nil {
+		return err
+	}
+	if q.err = q.port.ring(q.pair, uint16(q.posted+1)); q.err == nil {
+		q.posted++
+	}
+	return q.err
+}
+
+// await waits until that many blocks have completed.
+func (q *HostQueue) await(ctx context.Context, blocks uint64) error {
+	const spinFor, longestNap = 100 * time.Microsecond, time.Millisecond
+	for start := time.Now(); q.err == nil && q.completed < blocks; {
+		took, err := q.take(ctx)
+		switch waited := time.Since(start); {
+		case err != nil:
+			return err
+		case took:
+		case ctx.Err() != nil:
+			return fmt.Errorf("%d requests on QP %#x to rank %d have not completed: %w", q.posted-q.completed, uint32(q.pair.Number), q.owned.Peer, ctx.Err())
+		case waited < spinFor:
+			runtime.Gosched()
+		default:
+			time.Sleep(min(waited/8, longestNap))
+		}
+	}
+	return q.err
+}
+
+// take accounts for the next completion, and reports whether there was one. An error entry is left for kernels to see.
+func (q *HostQueue) take(ctx context.Context) (bool, error) {
+	entry, depth, ring := q.pair.Completions, uint32(q.opts.Depth), q.opts.Completions == Ring
+	if ring {
+		entry = entry.Add(int64(q.consumed % depth * mlx5.CompletionBytes))
+	}
+	last, err := q.port.load(ctx, entry.Add(mlx5.CompletionLastWord))
+	c := mlx5.CompletionOf(0, last)
+	if err != nil || c.Kind == mlx5.KindInvalid || ring && uint32(c.Owner) != q.consumed/depth&1 {
+		return false, err
+	}
+	if c.Kind != mlx5.KindSent {
+		syndrome, err := q.port.load(ctx, entry.Add(mlx5.CompletionSyndromeWord))
+		if err == nil {
+			q.err = &CompletionError{QP: q.pair.Number, Peer: q.owned.Peer, SM: q.owned.Owner.SM, Syndrome: uint8(mlx5.CompletionOf(syndrome, last).Syndrome)}
+		}
+		return true, err
+	}
+	if ring {
+		if err := q.port.store(ctx, q.pair.CompletionRecord, mlx5.ConsumedWord(q.consumed+1)); err != nil {
+			return false, err
+		}
+		q.consumed++
+	}
+	more := c.Index + 1 - uint16(q.completed)
+	q.completed += uint64(more)
+	return more > 0, nil
+}

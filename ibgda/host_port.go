@@ -1,0 +1,110 @@
+package ibgda
+
+import (
+	"context"
+	"encoding/binary"
+
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/internal/mlx5"
+	"github.com/warpbell/warpbell/ptxgen"
+)
+
+// HostEngine is an Engine whose queues the CPU can address.
+type HostEngine interface {
+	Engine
+	// HostRings holds the rings, records, doorbells and completions of all the engine's queue pairs.
+	HostRings() gpu.HostMemory
+	// Wake says that host code has rung a doorbell.
+	Wake()
+}
+
+// hostPort is how host code reaches a queue pair's memory.
+type hostPort interface {
+	load(ctx context.Context, at gpu.Ptr) (uint64, error)
+	store(ctx context.Context, at gpu.Ptr, word uint64) error
+	write(ctx context.Context, at gpu.Ptr, block mlx5.Block) error
+	// ring tells the NIC that the blocks below end are posted.
+	ring(q QueuePair, end uint16) error
+}
+
+func openHostPort(dev gpu.Device, s gpu.Stream, e Engine, sms int) (hostPort, error) {
+	if host, ok := e.(HostEngine); ok {
+		return mappedPort{host.HostRings(), host}, nil
+	}
+	kernel, err := ptxgen.Build("host_doorbell", ptxgen.WarpSize, func(b *ptxgen.Builder) {
+		table := Table{b: b, at: b.ParamPtr("table")}
+		record, recorded, doorbell, rung := b.ParamPtr("record"), b.Param("recorded"), b.ParamPtr("doorbell"), b.Param("rung")
+		b.If(b.Thread().EqN(0), func() {
+			b.If(b.Block().EqN(0), func() {
+				record.Store(recorded, ptxgen.Relaxed(ptxgen.Sys))
+				b.Fence(ptxgen.Sys) // the record, before the register
+				doorbell.Store(rung, ptxgen.MMIO())
+				b.Fence(ptxgen.Sys) // the register, before the count at which an engine may stop
+			})
+			table.Finish()
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	doorbell, err := dev.Load(kernel)
+	return streamPort{s, e, doorbell, sms}, err
+}
+
+// mappedPort uses the CPU's own loads and stores.
+type mappedPort struct {
+	memory gpu.HostMemory
+	engine HostEngine
+}
+
+func (p mappedPort) offset(at gpu.Ptr) int { return int(at - p.memory.Ptr) }
+
+func (p mappedPort) load(_ context.Context, at gpu.Ptr) (uint64, error) {
+	return p.memory.Word(p.offset(at)).Load(), nil
+}
+
+func (p mappedPort) store(_ context.Context, at gpu.Ptr, word uint64) error {
+	p.memory.Word(p.offset(at)).Store(word)
+	return nil
+}
+
+func (p mappedPort) write(_ context.Context, at gpu.Ptr, block mlx5.Block) error {
+	copy(p.memory.Bytes[p.offset(at):], block[:])
+	return nil
+}
+
+func (p mappedPort) ring(q QueuePair, end uint16) error {
+	// Each of these stores releases all that came before it.
+	p.memory.Word(p.offset(q.Record)).Store(mlx5.SendRecordWord(end))
+	p.memory.Word(p.offset(q.Doorbell)).Store(mlx5.DoorbellWord(uint32(q.Number), end))
+	p.engine.Wake()
+	return nil
+}
+
+// streamPort copies through a stream. It rings from a client kernel, because an engine may run only beside one.
+type streamPort struct {
+	stream   gpu.Stream
+	engine   Engine
+	doorbell gpu.Function
+	blocks   int
+}
+
+func (p streamPort) load(ctx context.Context, at gpu.Ptr) (uint64, error) {
+	var word [8]byte
+	err := p.stream.Download(ctx, word[:], at)
+	return binary.LittleEndian.Uint64(word[:]), err
+}
+
+func (p streamPort) store(ctx context.Context, at gpu.Ptr, word uint64) error {
+	return p.stream.Upload(ctx, at, binary.LittleEndian.AppendUint64(nil, word))
+}
+
+func (p streamPort) write(ctx context.Context, at gpu.Ptr, block mlx5.Block) error {
+	return p.stream.Upload(ctx, at, block[:])
+}
+
+func (p streamPort) ring(q QueuePair, end uint16) error {
+	return p.engine.Serve(p.stream, gpu.Launch{Func: p.doorbell, Blocks: p.blocks, Args: []uint64{
+		uint64(p.engine.Table()), uint64(q.Record), mlx5.SendRecordWord(end), uint64(q.Doorbell), mlx5.DoorbellWord(uint32(q.Number), end),
+	}})
+}
