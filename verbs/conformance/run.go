@@ -54,27 +54,24 @@ func runCase(parent context.Context, c Case, timeout time.Duration) Result {
 		}()
 		err = c.Run(ctx)
 	}()
+	var err error
 	select {
-	case err := <-done:
-		if ctx.Err() == nil {
-			return resultOf(c, err, time.Since(start))
-		}
-		done <- err
+	case err = <-done:
 	case <-ctx.Done():
-	}
-	lastWord := "the case did not stop"
-	select {
-	case err := <-done:
-		lastWord = "the case finished late"
-		if err != nil {
-			lastWord = err.Error()
+		select {
+		case err = <-done:
+		case <-time.After(grace):
+			err = errors.New("the case did not stop")
 		}
-	case <-time.After(grace):
 	}
-	if parent.Err() != nil {
-		return resultOf(c, Skip("not finished: %v", context.Cause(parent)), time.Since(start))
+	switch {
+	case ctx.Err() == nil || isSkip(err):
+	case parent.Err() != nil:
+		err = Skip("not finished: %v", context.Cause(parent))
+	default:
+		err = fmt.Errorf("timed out after %v: %w", timeout, cmp.Or(err, errors.New("the case finished late")))
 	}
-	return resultOf(c, fmt.Errorf("timed out after %v: %s", timeout, lastWord), time.Since(start))
+	return resultOf(c, err, time.Since(start))
 }
 
 func resultOf(c Case, err error, took time.Duration) Result {

@@ -1,0 +1,94 @@
+package conformance
+
+import (
+	"bytes"
+	"encoding/binary"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/warpbell/warpbell/verbs"
+)
+
+// guardBytes lie on either side of every region, unregistered.
+const guardBytes = 64
+
+// buffer is registered memory, and what it must hold.
+type buffer struct {
+	verbs.Region
+	mr         verbs.MR
+	have, want []byte // with the guards
+	loose      []verbs.Span
+}
+
+// newBuffer fills memory with noise whose low bits tell buffers apart, so that no copied byte is right by chance.
+func (r *rig) newBuffer(pd verbs.PD, size int, access verbs.Access) *buffer {
+	const ones = 0x0101010101010101
+	index := uint64(len(r.buffers))
+	noise := rand.NewPCG(index, 0)
+	b := &buffer{have: make([]byte, (size+2*guardBytes+7)&^7)}
+	for i := 0; i < len(b.have); i += 8 {
+		binary.NativeEndian.PutUint64(b.have[i:], noise.Uint64()&^(7*ones)|index%8*ones)
+	}
+	b.want = slices.Clone(b.have)
+	b.mr = register(pd, b.have[guardBytes:][:size], access)
+	b.Region = b.mr.Region()
+	r.buffers = append(r.buffers, b)
+	return b
+}
+
+func register(pd verbs.PD, memory []byte, access verbs.Access) verbs.MR {
+	mr, err := pd.Register(memory, access)
+	must(err, "registering memory")
+	return mr
+}
+
+func (b *buffer) bytes() []byte { return b.have[guardBytes:][:b.Size] }
+
+func (b *buffer) size() int { return int(b.Size) }
+
+func (b *buffer) span(offset, size int) verbs.Span { return b.Span(int64(offset), uint32(size)) }
+
+func (b *buffer) spans(offset, size int) []verbs.Span { return []verbs.Span{b.span(offset, size)} }
+
+func (b *buffer) word(offset int) uint64 { return binary.NativeEndian.Uint64(b.bytes()[offset:]) }
+
+func (b *buffer) setWord(offset int, value uint64) {
+	binary.NativeEndian.PutUint64(b.bytes()[offset:], value)
+	b.wantWord(offset, value)
+}
+
+func (b *buffer) wantWord(offset int, value uint64) {
+	binary.NativeEndian.PutUint64(b.want[guardBytes+offset:], value)
+}
+
+// undefined exempts bytes whose value the specification leaves open.
+func (b *buffer) undefined(offset, size int) { b.loose = append(b.loose, b.span(offset, size)) }
+
+// modelled is the model's copy of memory at an address.
+func (r *rig) modelled(at verbs.Address, size int) []byte {
+	if size == 0 {
+		return nil
+	}
+	i := slices.IndexFunc(r.buffers, func(b *buffer) bool { return at >= b.Start && at < b.Start+verbs.Address(b.Size) })
+	return r.buffers[i].want[guardBytes+at-r.buffers[i].Start:][:size]
+}
+
+func (r *rig) checkMemory() {
+	for index, b := range r.buffers {
+		for _, s := range b.loose {
+			copy(r.modelled(s.Start, int(s.Size)), b.bytes()[s.Start-b.Start:])
+		}
+		if bytes.Equal(b.have, b.want) {
+			continue
+		}
+		for i, have := range b.have {
+			kind, offset := "byte", i-guardBytes
+			if offset < 0 || offset >= b.size() {
+				kind = "guard byte"
+			}
+			if have != b.want[i] {
+				failf("memory: %s %d of region %d (%d bytes) is %#02x; want %#02x", kind, offset, index, b.Size, have, b.want[i])
+			}
+		}
+	}
+}

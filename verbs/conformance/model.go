@@ -1,0 +1,151 @@
+package conformance
+
+import (
+	"encoding/binary"
+	"errors"
+
+	"github.com/warpbell/warpbell/verbs"
+)
+
+// do posts requests that must succeed, and checks all that they do.
+func (e *end) do(requests ...request) {
+	e.start(requests...)
+	e.settle()
+}
+
+// start is do without the wait.
+func (e *end) start(requests ...request) {
+	e.post(requests...)
+	e.succeed(requests...)
+}
+
+func (e *end) post(requests ...request) {
+	n, err := e.qp.PostSend(requests)
+	must(err, "posting")
+	holds(n == len(requests), "PostSend took %d of %d requests, with no error", n, len(requests))
+}
+
+func (e *end) receive(spans ...verbs.Span) {
+	q := verbs.RecvRequest{ID: e.newID(), Local: spans}
+	n, err := e.qp.PostRecv([]verbs.RecvRequest{q})
+	must(err, "posting a receive")
+	holds(n == 1, "PostRecv took %d of 1 request, with no error", n)
+	e.receives = append(e.receives, q)
+}
+
+// receiveAt posts receives of one size, side by side.
+func (e *end) receiveAt(offset, size, count int) {
+	for i := range count {
+		e.receive(e.mem.span(offset+i*size, size))
+	}
+}
+
+// succeed carries out requests, in order, in the model.
+func (e *end) succeed(requests ...request) {
+	for _, q := range requests {
+		data := q.Inline
+		for _, s := range q.Local {
+			data = append(data, e.modelled(s.Start, int(s.Size))...)
+		}
+		arrival := verbs.Completion{Op: verbs.Recv, Bytes: uint32(len(data)), Imm: q.Imm, HasImm: q.Op != verbs.Send}
+		switch q.Op {
+		case verbs.Send, verbs.SendImm:
+			e.scatter(e.peer.takeReceive(arrival).Local, data)
+		case verbs.Write:
+			copy(e.modelled(q.Remote.Start, len(data)), data)
+		case verbs.WriteImm:
+			copy(e.modelled(q.Remote.Start, len(data)), data)
+			arrival.Op = verbs.RecvWriteImm
+			e.peer.takeReceive(arrival)
+		case verbs.Read:
+			e.scatter(q.Local, e.modelled(q.Remote.Start, len(data)))
+		default:
+			e.applyAtomic(q)
+		}
+		if !q.Unsignalled {
+			e.sendQ.due = append(e.sendQ.due, due{Completion: verbs.Completion{ID: q.ID, QP: e.number(), Op: q.Op, Bytes: arrival.Bytes}})
+		}
+	}
+}
+
+func (e *end) applyAtomic(q request) {
+	word := e.modelled(q.Remote.Start, 8)
+	e.scatter(q.Local, word)
+	switch old := binary.NativeEndian.Uint64(word); {
+	case q.Op == verbs.FetchAdd:
+		binary.NativeEndian.PutUint64(word, old+q.Operand)
+	case old == q.Compare:
+		binary.NativeEndian.PutUint64(word, q.Operand)
+	}
+}
+
+func (r *rig) scatter(spans []verbs.Span, data []byte) {
+	for _, s := range spans {
+		data = data[copy(r.modelled(s.Start, int(s.Size)), data):]
+	}
+}
+
+func (e *end) takeReceive(c verbs.Completion, failures ...verbs.Status) verbs.RecvRequest {
+	q := e.receives[0]
+	e.receives = e.receives[1:]
+	c.ID, c.QP = q.ID, e.number()
+	e.recvQ.due = append(e.recvQ.due, due{c, true, failures})
+	return q
+}
+
+// willFail expects a posted request to end with one of some statuses, and to change no memory.
+func (e *end) willFail(q request, statuses ...verbs.Status) {
+	e.sendQ.due = append(e.sendQ.due, due{verbs.Completion{ID: q.ID, QP: e.number(), Op: q.Op}, false, statuses})
+}
+
+// receiveWillFail does the same for the oldest receive.
+func (e *end) receiveWillFail(statuses ...verbs.Status) {
+	e.takeReceive(verbs.Completion{}, statuses...)
+}
+
+func (e *end) willFlush(requests ...request) {
+	for _, q := range requests {
+		e.willFail(q, verbs.Flushed)
+	}
+}
+
+func (e *end) receivesWillFlush() {
+	for len(e.receives) > 0 {
+		e.receiveWillFail(verbs.Flushed)
+	}
+}
+
+// fails posts a request that must end with one of some statuses, change no memory, and break its queue pair.
+func (e *end) fails(q request, statuses ...verbs.Status) {
+	e.post(q)
+	e.failed(q, statuses...)
+}
+
+func (e *end) failed(q request, statuses ...verbs.Status) {
+	e.willFail(q, statuses...)
+	e.settle()
+	e.breaks()
+}
+
+// failsOrIsRefused is fails for a fault that a device may already see when the request is posted.
+func (e *end) failsOrIsRefused(q request, statuses ...verbs.Status) {
+	if n, err := e.qp.PostSend([]request{q}); n != 0 || !errors.Is(err, verbs.ErrInvalid) {
+		must(err, "posting")
+		e.failed(q, statuses...)
+	}
+}
+
+func (e *end) refuses(q request, kind error) {
+	n, err := e.qp.PostSend([]request{q})
+	refused(err, "posting a "+q.Op.String(), kind)
+	holds(n == 0, "PostSend counts a request that it refused")
+}
+
+func (e *end) refusesReceive(kind error, spans ...verbs.Span) {
+	n, err := e.qp.PostRecv([]verbs.RecvRequest{{ID: e.newID(), Local: spans}})
+	refused(err, "posting a receive", kind)
+	holds(n == 0, "PostRecv counts a request that it refused")
+}
+
+// works checks that the connection carries data.
+func (e *end) works() { e.do(e.write(memoryBytes-40, memoryBytes-40, 40)) }
