@@ -29,6 +29,7 @@ var layers = [][]string{
 	{"internal/gpuwindow", "internal/mlx5", "internal/own", "internal/onelaunch"},
 	{"gpu"},
 	{"ptxgen"},
+	{"internal/perf", "internal/rdma"},
 	{"verbs"},
 	{"internal"},
 }

@@ -62,7 +62,7 @@ var rnrCases = []behaviour{
 		a.succeed(requests...)
 	})},
 	{"repeats-nothing-earlier", "Retrying a send does not repeat the atomic before it.", onPair(func(a, b *end) {
-		add, q := a.fetchAdd(100, 100, 1), a.send(0, 8)
+		add, q := a.fetchAdd(104, 104, 1), a.send(0, 8)
 		a.post(add, q)
 		a.linger()
 		b.receiveAt(0, 8, 1)

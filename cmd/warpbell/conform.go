@@ -1,0 +1,161 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warpbell/warpbell/internal/app"
+	"github.com/warpbell/warpbell/internal/rdma"
+	"github.com/warpbell/warpbell/verbs/conformance"
+)
+
+type conformOptions struct {
+	device        rdma.Choice
+	filter, junit string
+	list          bool
+	timeout       time.Duration
+}
+
+// cases is every suite that conform runs, in order. A suite opens nothing until one of its cases runs.
+func (o *conformOptions) cases() []conformance.Case {
+	return conformance.Cases(o.device.Open)
+}
+
+func (inv *invocation) conformCommand() *cobra.Command {
+	var o conformOptions
+	cmd := &cobra.Command{
+		Use:   "conform",
+		Short: "Check an RDMA device against the rules of reliable connections",
+		Long: `Conform connects queue pairs of one device to each other, and checks statuses,
+order and memory against the InfiniBand specification. It needs no second host.`,
+		Example: "  warpbell conform --device mlx5_0 --run '^(atomic|flush)/' --junit report.xml",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cases, err := o.selected()
+			if err != nil {
+				return app.Usage(err)
+			}
+			if o.list {
+				inv.listCases(cases)
+				return nil
+			}
+			return inv.conform(cmd.Context(), &o, cases)
+		},
+	}
+	f := cmd.Flags()
+	addDeviceFlags(f, &o.device)
+	f.Var(word(&o.filter, "REGEXP"), "run", "run only the cases whose names match")
+	f.BoolVar(&o.list, "list", false, "print the cases and their rules, and run none")
+	f.Var(word(&o.junit, "FILE"), "junit", "also write the report as JUnit XML")
+	f.DurationVar(&o.timeout, "timeout", conformance.DefaultTimeout, "most `TIME` for each case")
+	return cmd
+}
+
+func (o *conformOptions) selected() ([]conformance.Case, error) {
+	if o.list && o.junit != "" {
+		return nil, errors.New("--list runs nothing, so there is no report: leave out --junit")
+	}
+	filter, err := regexp.Compile(o.filter)
+	if err != nil {
+		return nil, fmt.Errorf("--run: %w", err)
+	}
+	cases := conformance.Select(o.cases(), filter)
+	if len(cases) == 0 {
+		return nil, fmt.Errorf("--run %q matches no case: see 'warpbell conform --list'", o.filter)
+	}
+	return cases, checkTimeout(o.timeout)
+}
+
+func (inv *invocation) listCases(cases []conformance.Case) {
+	type entry struct {
+		Name string `json:"name"`
+		Rule string `json:"rule"`
+	}
+	var entries []entry
+	var rows [][]string
+	for _, c := range cases {
+		entries, rows = append(entries, entry{c.Name, c.Rule}), append(rows, []string{c.Name, c.Rule})
+	}
+	inv.object = struct {
+		*status
+		Cases []entry `json:"cases"`
+	}{&inv.status, entries}
+	inv.text.table("", 2, rows)
+}
+
+func (inv *invocation) conform(ctx context.Context, o *conformOptions, cases []conformance.Case) error {
+	info, err := probeDevice(o.device)
+	if err != nil {
+		return err
+	}
+	var junit *os.File
+	if o.junit != "" {
+		if junit, err = os.Create(o.junit); err != nil {
+			return app.Usage(fmt.Errorf("--junit: %w", err))
+		}
+	}
+	options := conformance.Options{Timeout: o.timeout}
+	progress, stop := showProgress(inv.stderr)
+	if progress != nil {
+		options.Started = func(c conformance.Case) { progress(c.Name) }
+	}
+	report, err := conformance.Run(ctx, cases, options)
+	stop()
+	if err == nil && report.Failed > 0 {
+		err = fmt.Errorf("%d of %s failed", report.Failed, plural(len(cases), "case"))
+	}
+	if junit != nil {
+		if failure := cmp.Or(report.WriteJUnit(junit, "warpbell conform "+info.Name), junit.Close()); failure != nil {
+			err = errors.Join(err, fmt.Errorf("--junit: %w", failure))
+		}
+	}
+	inv.object = struct {
+		*status
+		Device string `json:"device"`
+		Driver string `json:"driver"`
+		conformance.Report
+	}{&inv.status, info.Name, info.Driver, report}
+	inv.text.device(info.Name, info.Driver, info.Port.MTU)
+	inv.text.conformance(report, ctx.Err() != nil)
+	inv.text.verdict(err == nil, "no case failed")
+	return err
+}
+
+// conformance prints a line for each group, and then the cases that need a look.
+func (p *page) conformance(r conformance.Report, interrupted bool) {
+	var groups []string
+	counts := map[string]map[conformance.Outcome]int{}
+	for _, c := range r.Cases {
+		group, _, _ := strings.Cut(c.Name, "/")
+		if counts[group] == nil {
+			groups, counts[group] = append(groups, group), map[conformance.Outcome]int{}
+		}
+		counts[group][c.Outcome]++
+	}
+	rows := [][]string{{"group", "passed", "failed", "skipped"}}
+	for _, group := range groups {
+		n := counts[group]
+		rows = append(rows, []string{group, strconv.Itoa(n[conformance.Passed]), strconv.Itoa(n[conformance.Failed]), strconv.Itoa(n[conformance.Skipped])})
+	}
+	p.printf("\n")
+	p.table("  ", 1, rows)
+	p.printf("\n")
+	for _, c := range r.Cases {
+		switch {
+		case c.Outcome == conformance.Failed:
+			p.line("Failed", "%s: %s", c.Name, c.Reason)
+			p.line("", "rule: %s", c.Rule)
+		case c.Outcome == conformance.Skipped && !interrupted:
+			p.line("Skipped", "%s: %s", c.Name, c.Reason)
+		}
+	}
+	p.line("Cases", "%d passed, %d failed, %d skipped", r.Passed, r.Failed, r.Skipped)
+}

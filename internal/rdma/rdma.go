@@ -1,0 +1,74 @@
+// Package rdma opens the RDMA device that a command line names.
+package rdma
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/warpbell/warpbell/verbs"
+	"github.com/warpbell/warpbell/verbs/ibv"
+	"github.com/warpbell/warpbell/verbs/soft"
+)
+
+// Soft names the device that needs no hardware.
+const Soft = "soft"
+
+// ErrChoice marks a choice that other flags would mend, as opposed to a device that fails.
+var ErrChoice = errors.New("bad choice of device")
+
+// The widths of these numbers in the verbs ABI.
+const maxPort, maxGIDIndex = 255, 255
+
+// Choice is a device, as flags give it.
+type Choice struct {
+	Name     string // Soft, or one of libibverbs' devices
+	Port     int    // 0 for the first active one
+	GIDIndex *int   // nil chooses
+}
+
+// Open opens the device. The soft one listens on loopback.
+func (c Choice) Open() (verbs.Device, error) { return c.OpenAt(netip.Addr{}) }
+
+// OpenAt is Open with an address of this host for the soft device. Other devices have their own.
+func (c Choice) OpenAt(address netip.Addr) (verbs.Device, error) {
+	if err := c.check(ibv.Devices); err != nil {
+		return nil, err
+	}
+	if c.Name == Soft {
+		return soft.Open(soft.Options{Address: netip.AddrPortFrom(address, 0)})
+	}
+	return ibv.Open(ibv.Options{Name: c.Name, Port: c.Port, GIDIndex: c.GIDIndex})
+}
+
+// Probe opens and closes the device, so that a bad choice is known before any work.
+func (c Choice) Probe() (verbs.DeviceInfo, error) {
+	dev, err := c.Open()
+	if err != nil {
+		return verbs.DeviceInfo{}, err
+	}
+	return dev.Info(), dev.Close()
+}
+
+func (c Choice) check(list func() ([]string, error)) error {
+	switch {
+	case c.Port < 0 || c.Port > maxPort:
+		return fmt.Errorf("%w: --port is %d: it must be from 1 to %d", ErrChoice, c.Port, maxPort)
+	case c.GIDIndex != nil && (*c.GIDIndex < 0 || *c.GIDIndex > maxGIDIndex):
+		return fmt.Errorf("%w: --gid-index is %d: it must be from 0 to %d", ErrChoice, *c.GIDIndex, maxGIDIndex)
+	case c.Name == Soft && (c.Port != 0 || c.GIDIndex != nil):
+		return fmt.Errorf("%w: --port and --gid-index are for a NIC: name one with --device", ErrChoice)
+	case c.Name == Soft:
+		return nil
+	}
+	names, err := list()
+	switch {
+	case err != nil:
+		return fmt.Errorf("%w: there is no %q, only %s (%w)", ErrChoice, c.Name, Soft, err)
+	case !slices.Contains(names, c.Name):
+		return fmt.Errorf("%w: there is no %q: use one of %s", ErrChoice, c.Name, strings.Join(append(names, Soft), ", "))
+	}
+	return nil
+}
