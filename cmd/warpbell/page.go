@@ -60,11 +60,7 @@ func (p *page) setup(s app.Setup) {
 	} else {
 		p.line("GPU", "%s (cuda), shared by all ranks, %s a rank", s.GPUName, plural(s.SMs, "SM"))
 	}
-	if s.NIC == app.NoNIC {
-		p.line("NIC", "none: one node needs no network")
-	} else {
-		p.line("NIC", "%s: emulated by a kernel, %s a rank (%s)", s.NIC, plural(s.QPCount, "QP"), s.QPPlan)
-	}
+	p.nic(s)
 	fewest := s.Tokens
 	for _, tokens := range s.Traffic.TokensByRank {
 		fewest = min(fewest, tokens)
@@ -77,6 +73,41 @@ func (p *page) setup(s app.Setup) {
 	p.line("Shape", "hidden %d, %s, top-%d%s", s.Hidden, plural(s.Experts, "expert"), s.TopK, model)
 	p.line("Routing", "%s; seed %d", s.Routing, s.Seed)
 	p.line("Traffic", "%.2f rows a token: %s from %s", s.Traffic.RowsPerToken, plural(s.Traffic.Rows, "row"), plural(s.Traffic.Tokens, "token"))
+}
+
+func (p *page) nic(s app.Setup) {
+	e := s.Engine
+	if e == nil {
+		p.line("NIC", "none: one node needs no network")
+		return
+	}
+	what := "on " + e.Device
+	switch e.Name {
+	case app.LoopbackNIC:
+		what = "emulated by a kernel"
+	case app.SoftNIC:
+		what = "RoCEv2 in Go over UDP"
+	}
+	p.line("NIC", "%s: %s, %s a rank (%s)", e.Name, what, plural(s.QPCount, "QP"), s.QPPlan)
+	p.line("", "window: %s", e.Window)
+	p.line("", "doorbell: %s", e.Doorbell)
+	for _, note := range e.Notes {
+		p.wrapped("note: " + note)
+	}
+}
+
+// wrapped continues the last label with text of any length.
+func (p *page) wrapped(text string) {
+	const width = 70
+	line := ""
+	for word := range strings.FieldsSeq(text) {
+		if line != "" && len(line)+len(word) > width {
+			p.line("", "%s", strings.TrimRight(line, " "))
+			line = "  "
+		}
+		line += word + " "
+	}
+	p.line("", "%s", strings.TrimRight(line, " "))
 }
 
 func dtypeOf(v app.Variant) string {

@@ -17,6 +17,8 @@ import (
 type job struct {
 	cluster *cluster.Cluster
 	plans   []*trial.Plan // one for each variant
+	network network       // of a job of several nodes
+	engines offGPU
 	setup   Setup
 }
 
@@ -36,7 +38,7 @@ func (t *task) withJob(ctx context.Context, o JobOptions, oneLaunch bool, use fu
 	defer func() {
 		if j.cluster != nil {
 			t.phase("closing")
-			err = cmp.Or(err, j.cluster.Close(ctx))
+			err = cmp.Or(err, j.engines.closeCluster(ctx, j.cluster))
 		}
 	}()
 	err = t.within(o.Timeout, "opening the GPU", func() (err error) {
@@ -51,6 +53,16 @@ func (t *task) withJob(ctx context.Context, o JobOptions, oneLaunch bool, use fu
 	}
 	if err != nil {
 		return err
+	}
+	if src.nodes > 1 {
+		err = t.within(o.Timeout, "choosing the NIC", func() (err error) {
+			j.network, err = o.network(j.cluster.Info, openNIC)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		src.tuning.Engines = j.engines.watch(j.network.drivers)
 	}
 	if err := t.plan(j, src, v, o.RoundScale); err != nil {
 		return err

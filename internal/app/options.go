@@ -22,7 +22,6 @@ const (
 
 // The only strategies of this version.
 const (
-	LoopbackNIC  = "loopback"
 	NormalMode   = "normal"
 	PerSMPlan    = "per-sm"
 	EachDoorbell = "each"
@@ -30,7 +29,8 @@ const (
 
 // KernelOptions are the flags that decide which kernels there are. Nil and "" mean that a flag was not given.
 type KernelOptions struct {
-	NIC, Mode, QPPlan, Doorbell string
+	NICOptions
+	Mode, QPPlan, Doorbell string
 
 	Nodes, RanksPerNode           *int
 	Model                         string
@@ -95,7 +95,7 @@ type variants struct {
 // check checks the flags that take a word.
 func (o KernelOptions) check() (v variants, err error) {
 	for _, err := range []error{
-		oneOf("--nic", o.NIC, []string{"auto", LoopbackNIC}, "soft", "proxy", "mlx5"),
+		o.NICOptions.check(),
 		oneOf("--mode", o.Mode, []string{NormalMode}, "low-latency"),
 		// The contract lists no strategies, so any other may be a later version's.
 		oneOf("--qp-plan", o.QPPlan, []string{PerSMPlan}, o.QPPlan),

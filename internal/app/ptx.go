@@ -9,7 +9,9 @@ import (
 
 	"github.com/warpbell/warpbell/ep"
 	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/ibgda"
 	"github.com/warpbell/warpbell/ibgda/loopback"
+	"github.com/warpbell/warpbell/ibgda/proxy"
 	"github.com/warpbell/warpbell/kernels"
 	"github.com/warpbell/warpbell/ptxgen"
 )
@@ -50,6 +52,10 @@ func PTX(o PTXOptions) (*PTXReport, error) {
 	if err != nil {
 		return nil, err
 	}
+	onHost := o.NIC == SoftNIC || o.NIC == ProxyNIC
+	if onHost {
+		l.tuning.Engines = []ibgda.Driver{proxy.Driver{}}
+	}
 	shape, err := l.shapeOn(h100)
 	if err != nil {
 		// Ranks that one card cannot hold still have kernels.
@@ -57,7 +63,11 @@ func PTX(o PTXOptions) (*PTXReport, error) {
 			return nil, err
 		}
 	}
-	all, err := generate(shape, v)
+	engine := func() (*ptxgen.Kernel, error) { return loopback.Driver{}.Kernel(h100, shape.Network(0)) }
+	if onHost && shape.Nodes > 1 {
+		shape.Queues, engine = proxy.QueueOptions(shape.Queues.Depth, ibgda.Ring), proxy.Kernel
+	}
+	all, err := generate(shape, v, engine)
 	if err != nil {
 		return nil, err
 	}
@@ -103,7 +113,7 @@ func (o PTXOptions) text(k *ptxgen.Kernel) (KernelText, error) {
 }
 
 // generate builds the kernels that a job of those variants would launch.
-func generate(s kernels.Shape, v variants) ([]*ptxgen.Kernel, error) {
+func generate(s kernels.Shape, v variants, engine func() (*ptxgen.Kernel, error)) ([]*ptxgen.Kernel, error) {
 	var all []*ptxgen.Kernel
 	for id := range kernels.ID(kernels.Count) {
 		if v.excludes(id) {
@@ -118,8 +128,8 @@ func generate(s kernels.Shape, v variants) ([]*ptxgen.Kernel, error) {
 	if s.Nodes == 1 {
 		return all, nil
 	}
-	engine, err := loopback.Driver{}.Kernel(h100, s.Network(0))
-	return append(all, engine), err
+	k, err := engine()
+	return append(all, k), err
 }
 
 func (v variants) excludes(id kernels.ID) bool {

@@ -2,6 +2,7 @@ package app
 
 import (
 	"github.com/warpbell/warpbell/ep"
+	"github.com/warpbell/warpbell/ibgda"
 	"github.com/warpbell/warpbell/internal/cluster"
 	"github.com/warpbell/warpbell/internal/reference"
 	"github.com/warpbell/warpbell/internal/trial"
@@ -39,11 +40,12 @@ func shapeOf(l layer, s kernels.Shape) Shape {
 
 // Setup is what ran, and on what.
 type Setup struct {
-	GPU      cluster.GPU `json:"gpu"` // never auto
-	GPUName  string      `json:"gpu_name"`
-	Emulated bool        `json:"emulated"`
-	NIC      string      `json:"nic"`
-	QPCount  int         `json:"qps_per_rank"`
+	GPU      cluster.GPU       `json:"gpu"` // never auto
+	GPUName  string            `json:"gpu_name"`
+	Emulated bool              `json:"emulated"`
+	NIC      string            `json:"nic"`
+	Engine   *ibgda.EngineInfo `json:"engine,omitempty"` // on several nodes
+	QPCount  int               `json:"qps_per_rank"`
 	Shape
 	Routing string  `json:"routing"` // where it came from, in words
 	Seed    uint64  `json:"seed"`
@@ -57,7 +59,8 @@ func setupOf(j *job, src *source, seed uint64) Setup {
 		Shape: shapeOf(src.layer, buffer.Shape()), Routing: src.routing, Seed: seed, Traffic: trafficOf(j.plans[0]),
 	}
 	if s.Nodes > 1 {
-		s.NIC = LoopbackNIC
+		s.Engine = engineOf(c, j.network.notes)
+		s.NIC = s.Engine.Name
 	}
 	return s
 }

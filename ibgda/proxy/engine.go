@@ -1,0 +1,164 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/ibgda"
+	"github.com/warpbell/warpbell/internal/mlx5"
+	"github.com/warpbell/warpbell/internal/own"
+	"github.com/warpbell/warpbell/ptxgen"
+	"github.com/warpbell/warpbell/verbs"
+)
+
+// mostPosted bounds the requests that one queue pair has at the device. More would only cost memory.
+const mostPosted = 256
+
+// QueueOptions is what kernels are generated with for a proxy whose rings have that depth and kind of completions.
+func QueueOptions(depth int, kind ibgda.CompletionKind) ibgda.Options {
+	return ibgda.Options{Depth: depth, Placement: ibgda.OnHost, Scope: ptxgen.Sys, Completions: kind}
+}
+
+type engine struct {
+	owned *own.Set // the GPU's part
+	nic   verbs.Device
+	spec  ibgda.Spec
+	opts  ibgda.Options
+	info  ibgda.EngineInfo
+
+	window gpu.Ptr
+	region verbs.Region
+	shared gpu.HostMemory
+	cq     verbs.CQ
+	qps    []verbs.QP
+	room   int // for requests, in each of qps
+
+	clients *clients
+	table   gpu.Ptr
+	pairs   []ibgda.QueuePair
+	thread  *thread // from Connect to Close
+	closed  bool
+}
+
+// sendDepth is how many requests each queue pair can have at the device, with one completion queue for them all.
+func sendDepth(s ibgda.Spec, nic verbs.DeviceInfo) (int, error) {
+	if err := s.Check(min(nic.MaxQPs, nic.MaxCQEntries)); err != nil {
+		return 0, err
+	}
+	if !nic.Atomics {
+		return 0, fmt.Errorf("%s has no atomic operations, which signals need: use another device, or the soft engine", nic.Name)
+	}
+	return min(s.Depth, mostPosted, nic.MaxQueueDepth, nic.MaxCQEntries/len(s.Plan.QPs)), nil
+}
+
+func (e *engine) open(dev gpu.Device) (err error) {
+	if e.room, err = sendDepth(e.spec, e.nic.Info()); err != nil {
+		return err
+	}
+	pd, err := e.nic.NewPD()
+	if err != nil {
+		return err
+	}
+	if err := e.openWindow(dev, pd); err != nil {
+		return err
+	}
+	pairs := len(e.spec.Plan.QPs)
+	if e.cq, err = e.nic.NewCQ(pairs * e.room); err != nil {
+		return err
+	}
+	for range pairs {
+		qp, err := pd.NewQP(verbs.QPConfig{SendCQ: e.cq, SendDepth: e.room, MaxInline: mlx5.MaxInline})
+		if err != nil {
+			return err
+		}
+		e.qps = append(e.qps, qp)
+	}
+	e.shared = e.owned.Host(int64(e.layout().bytes()))
+	e.clients = newClients(e.owned)
+	return e.owned.Err()
+}
+
+func (e *engine) layout() layout { return layout{len(e.spec.Plan.QPs), e.opts.Depth} }
+
+func (e *engine) Info() ibgda.EngineInfo   { return e.info }
+func (e *engine) Options() ibgda.Options   { return e.opts }
+func (e *engine) Window() gpu.Ptr          { return e.window }
+func (e *engine) Pairs() []ibgda.QueuePair { return e.pairs }
+func (e *engine) Table() gpu.Ptr           { return e.table }
+
+var (
+	errClosed      = errors.New("the engine is closed")
+	errUnconnected = errors.New("the engine is not connected")
+)
+
+func (e *engine) Connect(ctx context.Context, offers [][]byte) error {
+	switch {
+	case e.closed:
+		return errClosed
+	case e.pairs != nil:
+		return errors.New("the engine was given its peers' offers before: open another")
+	}
+	ends, err := readOffers(e.spec.Plan, offers)
+	if err != nil {
+		return err
+	}
+	queues := make([]queue, len(ends))
+	for i, far := range ends {
+		queues[i] = e.queue(i, far.window)
+		e.pairs = append(e.pairs, queues[i].pair(e.shared.Ptr))
+		if err := verbs.Connect(e.qps[i], far.endpoint); err != nil {
+			return fmt.Errorf("connecting to rank %d: %w", e.spec.Plan.QPs[i].Peer, err)
+		}
+	}
+	stream := e.owned.Stream()
+	e.table = e.owned.Upload(ctx, stream, ibgda.EncodeTable(e.spec.Plan, e.pairs))
+	e.owned.Do(func() error { return stream.Close() }) // a card runs only so many at once
+	if err := e.owned.Err(); err != nil {
+		return err
+	}
+	e.thread = startThread(newReplayer(queues, e.cq), e.clients)
+	return nil
+}
+
+func (e *engine) queue(i int, remote window) queue {
+	local := mlx5.Window{Place: mlx5.Place{Address: uint64(e.region.Start), Key: uint32(e.region.LocalKey)}, Bytes: uint64(e.spec.WindowBytes)}
+	q := queue{
+		id: uint32(i), qp: e.qps[i], number: uint32(e.qps[i].Endpoint().QP), room: e.room, maxMessage: e.nic.Info().MaxMessage,
+		memory: e.shared, at: e.layout().queue(i), kind: e.opts.Completions, slots: make([]slot, e.opts.Depth),
+		local: local, remote: mlx5.Window{Place: mlx5.Place{Address: uint64(remote.Start), Key: uint32(remote.Key)}, Bytes: uint64(remote.Bytes)},
+	}
+	q.invalidateCompletions()
+	return q
+}
+
+func (e *engine) Serve(s gpu.Stream, client gpu.Launch) error {
+	switch {
+	case e.closed:
+		return errClosed
+	case e.thread == nil:
+		return errUnconnected
+	}
+	return e.clients.serve(s, client)
+}
+
+// HostRings implements [ibgda.HostEngine].
+func (e *engine) HostRings() gpu.HostMemory { return e.shared }
+
+// Wake implements [ibgda.HostEngine].
+func (e *engine) Wake() { e.clients.wake() }
+
+func (e *engine) Close() error {
+	if e.closed {
+		return nil
+	}
+	e.closed = true
+	if e.thread != nil {
+		e.thread.stop()
+	}
+	if err := e.nic.Close(); err != nil {
+		return fmt.Errorf("peers may still write to the window, so it was not freed: %w", err)
+	}
+	return e.owned.Close()
+}

@@ -1,0 +1,161 @@
+package proxy
+
+import (
+	"errors"
+
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/ibgda"
+	"github.com/warpbell/warpbell/internal/mlx5"
+	"github.com/warpbell/warpbell/verbs"
+)
+
+// slot is what the proxy keeps of a request from fetching it to retiring it.
+type slot struct {
+	opcode    uint8
+	signalled bool
+	settled   bool // its outcome is known
+	syndrome  mlx5.Syndrome
+}
+
+// queue is one queue pair. A request is fetched, then settled, by the device or on the spot, then retired. Requests
+// retire in ring order, so one that is refused at once still reports after those before it.
+type queue struct {
+	id, number       uint32
+	qp               verbs.QP
+	room, maxMessage int
+	local, remote    mlx5.Window
+
+	memory gpu.HostMemory
+	at     offsets
+	kind   ibgda.CompletionKind
+
+	slots            []slot // one for each block of the ring
+	fetched, retired uint16
+	posted           int    // requests that the device has
+	produced         uint32 // completions written
+	stopped          bool   // a request has failed, so no more are posted
+	reported         bool   // and it has retired, so the rest are flushed
+}
+
+func (q *queue) pair(base gpu.Ptr) ibgda.QueuePair {
+	at := func(offset int) gpu.Ptr { return base.Add(int64(offset)) }
+	region := func(w mlx5.Window) ibgda.Region {
+		return ibgda.Region{Start: ibgda.Address(w.Address), Key: ibgda.Key(w.Key)}
+	}
+	return ibgda.QueuePair{
+		Number: ibgda.QPNumber(q.number), Ring: at(q.at.ring), Record: at(q.at.record), Doorbell: at(q.at.doorbell),
+		Completions: at(q.at.completions), CompletionRecord: at(q.at.completionRecord), Local: region(q.local), Remote: region(q.remote),
+	}
+}
+
+func (q *queue) invalidateCompletions() {
+	entries := q.memory.Bytes[q.at.completions:][:len(q.slots)*mlx5.CompletionBytes]
+	for i := range entries {
+		entries[i] = mlx5.CompletionFill
+	}
+}
+
+func (q *queue) position(index uint16) int { return int(index) & (len(q.slots) - 1) }
+
+func (q *queue) settle(index uint16, syndrome mlx5.Syndrome) {
+	s := &q.slots[q.position(index)]
+	s.settled, s.syndrome = true, syndrome
+	q.stopped = q.stopped || syndrome != 0
+}
+
+// fetch takes a batch of the requests that the doorbell covers, and reports whether there were any.
+func (q *queue) fetch(b *batch) bool {
+	// This load acquires the requests and their payloads.
+	end, first := mlx5.DoorbellEnd(q.memory.Word(q.at.doorbell).Load()), q.fetched
+	count := 0
+	for ; q.fetched != end && int(q.fetched-q.retired) < len(q.slots) && count < min(batchSize, q.room-q.posted); q.fetched++ {
+		// A copy, so that what was checked is what is posted.
+		b.blocks[count] = mlx5.Block(q.memory.Bytes[q.at.ring+q.position(q.fetched)*mlx5.BlockBytes:])
+		r, wellFormed := mlx5.Decode(&b.blocks[count])
+		q.slots[q.position(q.fetched)] = slot{opcode: r.Opcode, signalled: r.Flags&mlx5.FlagSignalled != 0}
+		if syndrome := q.check(r, wellFormed); syndrome != 0 || r.Moves() == 0 {
+			q.settle(q.fetched, syndrome)
+			continue
+		}
+		b.translate(count, requestID(q.id, q.fetched), r)
+		count++
+	}
+	if count > 0 {
+		q.post(b.requests[:count])
+	}
+	return q.fetched != first
+}
+
+func (q *queue) check(r mlx5.Request, wellFormed bool) mlx5.Syndrome {
+	if q.stopped {
+		return mlx5.Flushed
+	}
+	if !wellFormed || r.Index != q.fetched || r.QP != q.number {
+		return mlx5.LocalOperation
+	}
+	syndrome := r.Check(q.local, q.remote)
+	if syndrome == 0 && int(r.Moves()) > q.maxMessage {
+		return mlx5.LocalLength
+	}
+	return syndrome
+}
+
+// post hands requests to the device. It has room for them, so any that it does not take have failed.
+func (q *queue) post(requests []verbs.SendRequest) {
+	taken, err := q.qp.PostSend(requests)
+	q.posted += taken
+	syndrome := mlx5.LocalOperation
+	if errors.Is(err, verbs.ErrState) {
+		syndrome = mlx5.Flushed
+	}
+	for _, r := range requests[taken:] {
+		_, index := splitID(r.ID)
+		q.settle(index, syndrome)
+	}
+}
+
+// abandon fails the requests of a device that will complete no more.
+func (q *queue) abandon() {
+	for index := q.retired; index != q.fetched; index++ {
+		if !q.slots[q.position(index)].settled {
+			q.settle(index, mlx5.LocalOperation)
+		}
+	}
+	q.posted = 0
+}
+
+// retire writes the completions that are due, and reports whether any request retired.
+func (q *queue) retire() bool {
+	first := q.retired
+	for ; q.retired != q.fetched; q.retired++ {
+		s := q.slots[q.position(q.retired)]
+		if q.reported {
+			s.syndrome = mlx5.Flushed
+		}
+		if !s.settled || (s.signalled || s.syndrome != 0) && !q.complete(s) {
+			break
+		}
+		q.reported = s.syndrome != 0
+	}
+	return q.retired != first
+}
+
+// complete writes the completion of the oldest request, unless that would overwrite one that is yet to be read.
+func (q *queue) complete(s slot) bool {
+	c, entry := mlx5.Completion{Index: q.retired, QP: q.number, Opcode: s.opcode, Syndrome: s.syndrome}, q.at.completions
+	if s.syndrome != 0 {
+		c.Kind = mlx5.KindRequesterError
+	}
+	if depth := uint32(len(q.slots)); q.kind == ibgda.Ring {
+		if (q.produced-mlx5.Consumed(q.memory.Word(q.at.completionRecord).Load()))&mlx5.ConsumedMask >= depth {
+			return false
+		}
+		entry += int(q.produced%depth) * mlx5.CompletionBytes
+		c.Owner = uint8(q.produced / depth & 1)
+		q.produced++
+	}
+	syndrome, last := c.Words()
+	q.memory.Word(entry + mlx5.CompletionSyndromeWord).Store(syndrome)
+	q.memory.Word(entry + mlx5.CompletionLastWord).Store(last) // what the owner acquires
+	return true
+}

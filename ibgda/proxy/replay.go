@@ -1,0 +1,102 @@
+package proxy
+
+import (
+	"github.com/warpbell/warpbell/internal/mlx5"
+	"github.com/warpbell/warpbell/verbs"
+)
+
+// batchSize is the most requests that one queue pair posts before the others have their turn.
+const batchSize = 64
+
+// batch is room for requests on their way from a ring to the device.
+type batch struct {
+	blocks   [batchSize]mlx5.Block
+	spans    [batchSize]verbs.Span
+	requests [batchSize]verbs.SendRequest
+}
+
+func requestID(queue uint32, index uint16) verbs.RequestID {
+	return verbs.RequestID(queue)<<16 | verbs.RequestID(index)
+}
+
+func splitID(id verbs.RequestID) (queue int, index uint16) { return int(id >> 16), uint16(id) }
+
+// translate makes a checked write or fetch-add the batch's request i. All are signalled, whatever the ring asked for,
+// so that a request which is refused here can wait for exactly those before it.
+func (b *batch) translate(i int, id verbs.RequestID, r mlx5.Request) {
+	out := &b.requests[i]
+	*out = verbs.SendRequest{
+		ID: id, Op: verbs.Write, Inline: r.Inline, Operand: r.Addend, Fence: r.Flags&mlx5.FlagFence != 0,
+		Remote: verbs.Remote{Start: verbs.Address(r.Remote.Address), Key: verbs.RemoteKey(r.Remote.Key)},
+	}
+	if r.Opcode == mlx5.OpFetchAdd {
+		out.Op = verbs.FetchAdd
+	}
+	if r.Inline == nil {
+		b.spans[i] = verbs.Span{Start: verbs.Address(r.Local.Address), Size: r.Bytes, Key: verbs.LocalKey(r.Local.Key)}
+		out.Local = b.spans[i : i+1]
+	}
+}
+
+// syndromes is what a ConnectX reports for each status.
+var syndromes = [...]mlx5.Syndrome{
+	verbs.Success:          0,
+	verbs.LocalLength:      mlx5.LocalLength,
+	verbs.LocalOperation:   mlx5.LocalOperation,
+	verbs.LocalProtection:  mlx5.LocalProtection,
+	verbs.Flushed:          mlx5.Flushed,
+	verbs.BadResponse:      0x10,
+	verbs.LocalAccess:      0x11,
+	verbs.RemoteInvalid:    mlx5.RemoteInvalid,
+	verbs.RemoteAccess:     mlx5.RemoteAccess,
+	verbs.RemoteOperation:  0x14,
+	verbs.RetryExceeded:    0x15,
+	verbs.RNRRetryExceeded: 0x16,
+	verbs.RemoteAbort:      0x22,
+}
+
+func syndromeOf(s verbs.Status) mlx5.Syndrome {
+	if int(s) >= len(syndromes) {
+		return mlx5.LocalOperation
+	}
+	return syndromes[s]
+}
+
+// replayer moves requests from a rank's rings to its device, and completions back.
+type replayer struct {
+	queues      []queue
+	cq          verbs.CQ
+	posted      bool // the device has requests
+	batch       batch
+	completions [batchSize]verbs.Completion
+}
+
+func newReplayer(queues []queue, cq verbs.CQ) *replayer { return &replayer{queues: queues, cq: cq} }
+
+// pass does what can be done without waiting, and reports whether there was anything.
+func (r *replayer) pass() (moved bool) {
+	moved = r.posted && r.collect()
+	r.posted = false
+	for i := range r.queues {
+		q := &r.queues[i]
+		fetched, retired := q.fetch(&r.batch), q.retire()
+		moved, r.posted = moved || fetched || retired, r.posted || q.posted > 0
+	}
+	return moved
+}
+
+// collect settles the requests that the device has completed.
+func (r *replayer) collect() bool {
+	n, err := r.cq.Poll(r.completions[:])
+	for _, c := range r.completions[:n] {
+		queue, index := splitID(c.ID)
+		r.queues[queue].settle(index, syndromeOf(c.Status))
+		r.queues[queue].posted--
+	}
+	if err != nil {
+		for i := range r.queues {
+			r.queues[i].abandon()
+		}
+	}
+	return n > 0
+}
