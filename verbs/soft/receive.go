@@ -50,6 +50,12 @@ func (d *device) receive() (some, more bool) {
 	for _, datagram := range datagrams {
 		d.deliver(datagram)
 	}
+	d.finishBatch()
+	return true, more
+}
+
+// finishBatch sends the acknowledgements that are due, and then what those that came have made room for.
+func (d *device) finishBatch() {
 	for _, q := range d.touched {
 		q.touched = false
 		q.sendDueAck()
@@ -62,7 +68,6 @@ func (d *device) receive() (some, more bool) {
 	}
 	clear(d.touched)
 	d.touched = d.touched[:0]
-	return true, more
 }
 
 // accept hands a datagram to its queue pair, if it is an intact packet from that one's peer.

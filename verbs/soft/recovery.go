@@ -25,7 +25,7 @@ type recovery struct {
 
 	// Zero is not set.
 	probeAt, retryAt instant
-	probedAt         instant
+	probedAt         instant // until the probe is answered
 	backoff          int
 	resting          bool // until probeAt, for a receiver that was not ready
 	wentBack         bool // since the last progress or probe
@@ -34,6 +34,9 @@ type recovery struct {
 	timedUntil sequence
 	timedSince instant
 }
+
+// paused tells whether the requester sends nothing but probes.
+func (r *recovery) paused() bool { return r.resting || r.probedAt != 0 }
 
 // watch sets the deadlines that are missing, if packets await an answer.
 func (q *qp) watch() {
@@ -62,7 +65,7 @@ func (q *qp) noteProgress() {
 
 func (q *qp) goBack() {
 	q.seek(q.unacked)
-	q.writtenOff, q.timedUntil, q.backoff, q.wentBack = 0, 0, 0, true
+	q.writtenOff, q.timedUntil, q.probedAt, q.backoff, q.wentBack = 0, 0, 0, 0, true
 	q.charge()
 }
 
@@ -138,7 +141,7 @@ func (q *qp) probe() {
 	}
 	q.probedAt, q.timedUntil, q.wentBack, q.backoff = q.d.now, 0, false, min(q.backoff+1, maxBackoff)
 	q.watch()
-	if scout && p.first != nil {
+	for flight := p.flight; scout && p.first != nil && p.flight == flight; {
 		p.serve(1)
 	}
 	p.pump()

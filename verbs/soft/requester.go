@@ -83,7 +83,7 @@ func (q *qp) find(s sequence) int {
 // transmit sends up to budget packets, and tells whether it would have sent more.
 func (q *qp) transmit(budget int) bool {
 	stop := q.next + sequence(budget)
-	for q.next < min(stop, q.posted) && !q.resting {
+	for q.next < min(stop, q.posted) && !q.paused() {
 		w, fresh := q.sends.at(q.cursor), q.next == q.sent
 		if fresh && !q.admit(w) {
 			break
