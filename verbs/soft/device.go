@@ -82,7 +82,7 @@ func (d *device) unlock() {
 func (d *device) Info() verbs.DeviceInfo {
 	return verbs.DeviceInfo{
 		Name: name, Driver: name, Port: verbs.Port{Number: 1, Ethernet: true, GID: d.socket.Local.Addr().As16(), MTU: d.mtu},
-		MaxQPs: maxQPs, MaxQueueDepth: maxQueueDepth, MaxCQEntries: maxCQEntries, MaxSpans: maxSpans,
+		MaxQPs: maxQueuePairs, MaxQueueDepth: maxQueueDepth, MaxCQEntries: maxCQEntries, MaxSpans: maxSpans,
 		MaxMessage: maxMessage, MaxReads: maxReads, Atomics: true,
 	}
 }

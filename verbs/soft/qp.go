@@ -65,7 +65,7 @@ func (p *pd) NewQP(c verbs.QPConfig) (verbs.QP, error) {
 	if err := checkLimits(call,
 		limit{"SendDepth", c.SendDepth, 1, maxQueueDepth}, limit{"RecvDepth", c.RecvDepth, 0, maxQueueDepth},
 		limit{"SendSpans", c.SendSpans, 0, maxSpans}, limit{"RecvSpans", c.RecvSpans, 0, maxSpans},
-		limit{"MaxInline", c.MaxInline, 0, maxInline}, limit{"the number of queue pairs", len(d.qps) + 1, 1, maxQPs},
+		limit{"MaxInline", c.MaxInline, 0, maxInline}, limit{"the number of queue pairs", len(d.qps) + 1, 1, maxQueuePairs},
 	); err != nil {
 		return nil, err
 	}

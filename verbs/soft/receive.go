@@ -16,7 +16,7 @@ const helpEvery = time.Microsecond
 func (d *device) drain() {
 	for more := true; more; {
 		d.receiving.Lock()
-		_, more = d.receive()
+		more = d.receive()
 		d.receiving.Unlock()
 	}
 }
@@ -31,19 +31,19 @@ func (d *device) help() {
 	defer d.receiving.Unlock()
 	if now >= instant(d.wakeAt.Load()) {
 		d.expire()
-	} else if _, more := d.receive(); !more {
+	} else if !d.receive() {
 		d.drained.Store(int64(d.clock()))
 	}
 }
 
-// receive handles one batch of datagrams. The caller holds receiving.
-func (d *device) receive() (some, more bool) {
+// receive handles one batch of datagrams, and tells whether more may wait. The caller holds receiving.
+func (d *device) receive() (more bool) {
 	if d.closed {
-		return false, false
+		return false
 	}
 	datagrams, more := d.socket.Receiver.Receive()
 	if len(datagrams) == 0 {
-		return false, more
+		return more
 	}
 	d.lock()
 	defer d.unlock()
@@ -51,7 +51,7 @@ func (d *device) receive() (some, more bool) {
 		d.deliver(datagram)
 	}
 	d.finishBatch()
-	return true, more
+	return more
 }
 
 // finishBatch sends the acknowledgements that are due, and then what those that came have made room for.

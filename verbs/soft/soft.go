@@ -19,7 +19,7 @@ import (
 const (
 	name = "soft"
 
-	maxQPs        = 1 << 16
+	maxQueuePairs = 1 << 16
 	maxQueueDepth = 1 << 15
 	maxCQEntries  = 1 << 22
 	maxSpans      = 32

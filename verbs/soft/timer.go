@@ -42,7 +42,7 @@ func (d *device) tick() {
 func (d *device) expire() {
 	// Answers that wait in the socket are not late. The bound keeps a flood from putting deadlines off for ever.
 	for range 256 {
-		if _, more := d.receive(); !more {
+		if !d.receive() {
 			break
 		}
 	}

@@ -3,6 +3,7 @@ package soft
 import (
 	"net"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -24,10 +25,10 @@ type puppet struct {
 
 const puppetMTU = 256
 
-func newPuppet(h *host, tune ...func(*verbs.Attributes)) *puppet {
+func newPuppet(h *host) *puppet {
 	p := (&puppet{t: h.t, host: h, q: h.newQP()}).at(ipv4)
 	peer := verbs.Endpoint{GID: p.local.Addr().As16(), UDPPort: p.local.Port(), QP: 7, MTU: puppetMTU, MaxReads: 2}
-	h.connect(p.q, peer, append(tune, func(a *verbs.Attributes) { a.PSN = 0 })...)
+	h.connect(p.q, peer, func(a *verbs.Attributes) { a.PSN = 0 })
 	return p
 }
 
@@ -48,7 +49,7 @@ func (p *puppet) packet(h roce.Header, payload []byte) []byte {
 }
 
 func (p *puppet) seal(body []byte) []byte {
-	packet := append(body, make([]byte, roce.CRCSize)...)
+	packet := slices.Concat(body, make([]byte, roce.CRCSize))
 	envelope := roce.Envelope{From: p.local, To: p.d.socket.Local, ID: p.id}
 	new(roce.Checker).Begin(&envelope, len(packet), body[:12]).Add(body[12:]).Put(packet[len(body):])
 	return packet

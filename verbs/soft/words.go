@@ -50,7 +50,7 @@ func snapshot(dst, src []byte) {
 	for ; len(src) >= wordSize; dst, src = dst[wordSize:], src[wordSize:] {
 		*(*[wordSize]byte)(dst) = *(*[wordSize]byte)(src)
 	}
-	for i, b := range src {
+	for i, b := range src { //nolint:staticcheck // as above
 		dst[i] = b
 	}
 }
