@@ -24,6 +24,7 @@ const depth = 8
 type bench struct {
 	t      *testing.T
 	opts   ibgda.Options
+	dev    gpu.Device
 	owned  *own.Set
 	stream gpu.Stream
 	pair   ibgda.QueuePair
@@ -33,7 +34,7 @@ type bench struct {
 func newBench(t *testing.T, g cluster.GPU, kind ibgda.CompletionKind) *bench {
 	rank := clustertest.Open(t, cluster.Options{GPU: g, Nodes: 1, RanksPerNode: 1}).Ranks[0]
 	o := own.New(rank.Device)
-	n := &bench{t: t, opts: ibgda.Options{Depth: depth, Scope: ptxgen.GPU, Completions: kind}, owned: o, stream: rank.Stream}
+	n := &bench{t: t, opts: ibgda.Options{Depth: depth, Scope: ptxgen.GPU, Completions: kind}, dev: rank.Device, owned: o, stream: rank.Stream}
 	n.pair = ibgda.QueuePair{
 		Number: 0x123, Ring: o.Alloc(depth*64, gpu.Private), Record: o.Alloc(8, gpu.Private), Doorbell: o.Alloc(8, gpu.Private),
 		Completions: o.Upload(t.Context(), n.stream, bytes.Repeat([]byte{0xff}, depth*64)), CompletionRecord: o.Alloc(8, gpu.Private),

@@ -30,7 +30,9 @@ func (m member) String() string {
 	return fmt.Sprintf("rank %d of %d nodes x %d ranks with %d SMs", m.Rank, m.Nodes, m.RanksPerNode, m.SMs)
 }
 
-func memberOf(p ibgda.Plan, rank ibgda.Rank) member { return member{rank, p.Nodes, p.RanksPerNode, p.SMs} }
+func memberOf(p ibgda.Plan, rank ibgda.Rank) member {
+	return member{rank, p.Nodes, p.RanksPerNode, p.SMs}
+}
 
 type window struct {
 	Start verbs.Address

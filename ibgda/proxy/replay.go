@@ -66,7 +66,7 @@ func syndromeOf(s verbs.Status) mlx5.Syndrome {
 type replayer struct {
 	queues      []queue
 	cq          verbs.CQ
-	posted      bool // the device has requests
+	awaiting    bool // completions from the device
 	batch       batch
 	completions [batchSize]verbs.Completion
 }
@@ -75,12 +75,12 @@ func newReplayer(queues []queue, cq verbs.CQ) *replayer { return &replayer{queue
 
 // pass does what can be done without waiting, and reports whether there was anything.
 func (r *replayer) pass() (moved bool) {
-	moved = r.posted && r.collect()
-	r.posted = false
+	moved = r.awaiting && r.collect()
+	r.awaiting = false
 	for i := range r.queues {
 		q := &r.queues[i]
 		fetched, retired := q.fetch(&r.batch), q.retire()
-		moved, r.posted = moved || fetched || retired, r.posted || q.posted > 0
+		moved, r.awaiting = moved || fetched || retired, r.awaiting || q.posted > 0
 	}
 	return moved
 }

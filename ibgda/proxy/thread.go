@@ -59,7 +59,7 @@ func (t *thread) run() {
 			continue
 		}
 		quiet, nap := time.Since(lastWork), idleNap
-		if served || t.replayer.posted || stray && quiet < strayFor {
+		if served || t.replayer.awaiting || stray && quiet < strayFor {
 			if quiet < spinFor && t.startSpinning() {
 				runtime.Gosched()
 				continue

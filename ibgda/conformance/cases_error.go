@@ -1,0 +1,115 @@
+package conformance
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/warpbell/warpbell/ibgda"
+	"github.com/warpbell/warpbell/internal/mlx5"
+)
+
+// firstQueue is the queue pair that a client's q is on rank 0.
+var firstQueue = ibgda.Assignment{Owner: ibgda.Owner{SM: 0, Role: ibgda.Sender}, Peer: 1}
+
+// failedWith checks that err is the first queue's completion with that syndrome.
+func (r *rig) failedWith(err error, syndrome mlx5.Syndrome) error {
+	want := &ibgda.CompletionError{QP: r.ranks[0].engine.Pairs()[0].Number, Peer: firstQueue.Peer, Syndrome: uint8(syndrome)}
+	if got, ok := errors.AsType[*ibgda.CompletionError](err); ok && *got == *want {
+		return nil
+	}
+	if err == nil {
+		return fmt.Errorf("the request succeeded, want syndrome %v", syndrome)
+	}
+	return fmt.Errorf("want syndrome %v on QP %#x, but %w", syndrome, uint32(want.QP), err)
+}
+
+// refused checks that a request fails, and changes nothing.
+func (r *rig) refused(syndrome mlx5.Syndrome, request func(c client) ibgda.Request) error {
+	if err := r.failedWith(r.run(program{body: func(c client) { c.do(request(c)) }}), syndrome); err != nil {
+		return err
+	}
+	return r.compare()
+}
+
+func overhang(c client) ibgda.Request { return c.put(windowBytes-15, payloads, 16) }
+
+func sourceOutOfBounds(r *rig) error {
+	return r.refused(mlx5.LocalProtection, func(c client) ibgda.Request { return c.put(payloads, windowBytes-15, 16) })
+}
+
+func targetOutOfBounds(r *rig) error { return r.refused(mlx5.RemoteAccess, overhang) }
+
+func misalignedSignal(r *rig) error {
+	return r.refused(mlx5.RemoteInvalid, func(c client) ibgda.Request { return c.signal(counters+4, 1) })
+}
+
+func flush(r *rig) error {
+	// Nothing here looks at a completion, so the kernel posts on after the error. Of the flushed requests, the first is
+	// not signalled and the last comes in a later launch.
+	r.expect(payloads, payloads, 3000)
+	if err := r.run(program{body: func(c client) {
+		c.q.Post(c.w, c.put(payloads, payloads, 3000))
+		c.q.Post(c.w, overhang(c), c.put(2*payloads, payloads, 64), c.signal(counters, 1))
+	}}); err != nil {
+		return err
+	}
+	outcomes := []mlx5.Syndrome{0, mlx5.RemoteAccess, mlx5.Flushed, mlx5.Flushed}
+	if err := r.awaitCompletions(outcomes); err != nil {
+		return err
+	}
+	r.ranks[1].want.add(counters+8, 1)
+	if err := r.run(program{body: func(c client) {
+		c.q.Post(c.w, c.signal(counters, 1))
+		c.q = c.table.Queue(ibgda.Forwarder, c.U32(1))
+		c.do(c.signal(counters+8, 1))
+	}}); err != nil {
+		return fmt.Errorf("another queue: %w", err)
+	}
+	if err := r.awaitCompletions(append(outcomes, mlx5.Flushed)); err != nil {
+		return err
+	}
+	return r.compare()
+}
+
+// awaitCompletions checks that each of the first queue's requests has a completion with its syndrome. A collapsed
+// queue shows only the last.
+func (r *rig) awaitCompletions(outcomes []mlx5.Syndrome) error {
+	k, last := r.ranks[0], len(outcomes)-1
+	collapsed := k.engine.Options().Completions == ibgda.Collapsed
+	read := func(index int) (mlx5.Completion, error) {
+		var entry [mlx5.CompletionBytes]byte
+		if collapsed {
+			index = 0
+		}
+		err := k.stream.Download(r.ctx, entry[:], k.engine.Pairs()[0].Completions.Add(int64(index*len(entry))))
+		return mlx5.CompletionOf(binary.LittleEndian.Uint64(entry[mlx5.CompletionSyndromeWord:]), binary.LittleEndian.Uint64(entry[mlx5.CompletionLastWord:])), err
+	}
+	for deadline := time.Now().Add(r.patience()); ; time.Sleep(time.Millisecond) {
+		c, err := read(last)
+		if err != nil {
+			return err
+		}
+		if c.Kind != mlx5.KindInvalid && int(c.Index) == last {
+			break
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("request %d was not flushed", last)
+		}
+	}
+	for i, want := range outcomes {
+		if collapsed && i < last {
+			continue
+		}
+		c, err := read(i)
+		if err != nil {
+			return err
+		}
+		right := want == 0 && c.Kind == mlx5.KindSent || want != 0 && c.Kind == mlx5.KindRequesterError && c.Syndrome == want
+		if !right || int(c.Index) != i {
+			return fmt.Errorf("completion %d is of kind %d, for request %d, with syndrome %v; want syndrome %#x", i, c.Kind, c.Index, c.Syndrome, uint8(want))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,123 @@
+package conformance
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/ibgda"
+	"github.com/warpbell/warpbell/internal/own"
+	"github.com/warpbell/warpbell/ptxgen"
+	"github.com/warpbell/warpbell/ptxgen/warp"
+)
+
+// The reasons of the cases' own kernels.
+const (
+	reasonSignal = ibgda.FirstFreeReason + iota
+	reasonData
+)
+
+// program is one rank's kernel. Every warp of every block runs its body.
+type program struct {
+	rank, warps int
+	input       []byte // in device memory
+	body        func(c client)
+}
+
+// client is a warp of a program, in its kernel.
+type client struct {
+	*ptxgen.Builder
+	w             warp.Waiter
+	table         ibgda.Table
+	q             ibgda.Queue // the sender's, to the next rank
+	window, input ptxgen.Global
+}
+
+func (c client) offset(n int) ptxgen.U64 { return c.U64(uint64(n)) }
+
+func (c client) put(to, from, bytes int) ibgda.Request {
+	return ibgda.Put(c.offset(to), c.offset(from), c.U32(bytes))
+}
+
+func (c client) signal(counter int, n uint64) ibgda.Request {
+	return ibgda.Signal(c.offset(counter), c.U64(n))
+}
+
+// do posts requests and waits for them.
+func (c client) do(requests ...ibgda.Request) { c.q.Await(c.w, c.q.Post(c.w, requests...)) }
+
+func (r *rig) generate(p program) (*ptxgen.Kernel, error) {
+	return ptxgen.Build("conformance", cmp.Or(p.warps, 1)*ptxgen.WarpSize, func(b *ptxgen.Builder) {
+		table := ibgda.OpenTable(b, r.ranks[p.rank].engine.Options(), r.nodes, b.ParamPtr("table"))
+		c := client{Builder: b, table: table, window: b.ParamPtr("window"), input: b.ParamPtr("input")}
+		dog := warp.Watchdog{Timeout: b.Param("timeout"), Abort: b.ParamPtr("abort"), Record: b.ParamPtr("record")}
+		dog.Guard(b, func(w warp.Waiter) {
+			c.w, c.q = w, table.Queue(ibgda.Sender, b.U32((p.rank+1)%r.nodes))
+			p.body(c)
+		})
+		b.SyncBlock()
+		b.If(b.Thread().EqN(0), table.Finish)
+	})
+}
+
+// run runs programs side by side, and returns why one failed. Closing the devices frees what it takes.
+func (r *rig) run(programs ...program) error {
+	launches, records := make([]gpu.Launch, len(programs)), make([]gpu.HostMemory, len(programs))
+	// All are loaded first, because loading may wait for kernels that run.
+	for i, p := range programs {
+		kernel, err := r.generate(p)
+		if err != nil {
+			return err
+		}
+		k := r.ranks[p.rank]
+		o := own.New(k.dev)
+		records[i] = o.Host(warp.FailureBytes)
+		launches[i] = gpu.Launch{Func: o.Load(kernel), Blocks: r.sms, Args: []uint64{
+			uint64(k.engine.Table()), uint64(k.engine.Window()), uint64(o.Upload(r.ctx, k.stream, p.input)),
+			uint64(r.patience()), uint64(o.Alloc(4, gpu.Private)), uint64(records[i].Ptr),
+		}}
+		if o.Err() != nil {
+			return o.Err()
+		}
+	}
+	for i, p := range programs {
+		if err := r.ranks[p.rank].engine.Serve(r.ranks[p.rank].stream, launches[i]); err != nil {
+			return err
+		}
+	}
+	var failures error
+	for i, p := range programs {
+		if err := r.ranks[p.rank].stream.Sync(r.ctx); err != nil {
+			return err
+		}
+		if f, failed := warp.ReadFailure(func(offset int) uint64 { return records[i].Word(offset).Load() }); failed {
+			err := fmt.Errorf("rank %d: %w", p.rank, explain(f))
+			if failures != nil {
+				err = fmt.Errorf("%w; %w", failures, err)
+			}
+			failures = err
+		}
+	}
+	return failures
+}
+
+// runAndCompare is run, after which every window must match its model.
+func (r *rig) runAndCompare(programs ...program) error {
+	if err := r.run(programs...); err != nil {
+		return err
+	}
+	return r.compare()
+}
+
+func explain(f warp.Failure) error {
+	if err, ok := ibgda.AsCompletionError(f); ok {
+		return err
+	}
+	if f.Reason == reasonData {
+		return fmt.Errorf("after its signal, word %d of a payload was %#x, want %#x", f.Detail, f.Seen, f.Want)
+	}
+	what := map[warp.Reason]string{
+		ibgda.ReasonRoom: "room in the ring", ibgda.ReasonTurn: "its turn to ring", ibgda.ReasonCompletion: "a completion", reasonSignal: "a signal",
+	}[f.Reason]
+	return fmt.Errorf("a warp gave up waiting for %s: the count is %d, want %d", what, f.Seen, f.Want)
+}

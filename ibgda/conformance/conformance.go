@@ -1,0 +1,65 @@
+// Package conformance checks that an engine behaves as package ibgda requires. Its cases drive the engine from
+// generated kernels, so together they accept a GPU and a NIC as a pair. Package verbs/conformance runs them.
+package conformance
+
+import (
+	"context"
+	"errors"
+
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/ibgda"
+	"github.com/warpbell/warpbell/verbs/conformance"
+)
+
+// Target is what the cases test.
+type Target struct {
+	Driver ibgda.Driver
+	// OpenGPUs opens a device for each of that many ranks, which are all on different nodes. The case closes them.
+	OpenGPUs func(ranks int) ([]gpu.Device, error)
+}
+
+// job is the size of a case's rig. Each node has one rank.
+type job struct{ nodes, sms, depth int }
+
+var pair = job{nodes: 2, sms: 1, depth: 16}
+
+var cases = []struct {
+	name, rule string
+	job        job
+	check      func(*rig) error
+}{
+	{"writes", "writes of any size and alignment arrive whole, and change nothing else", pair, writes},
+	{"empty-write", "a write of no bytes completes and changes nothing", pair, emptyWrite},
+	{"inline", "inline writes of 0 to 28 bytes arrive", pair, inline},
+	{"signal-carry", "a signal adds to a little-endian counter of 64 bits", pair, signalCarry},
+	{"signal-covers-data", "a running kernel that sees a signal sees the data posted before it", pair, oneWay},
+	{"both-directions", "two running kernels exchange data over one queue pair", pair, bothWays},
+	{"many-warps", "warps that share a queue lose and repeat nothing", pair, sums(8, 12, 3)},
+	{"many-queues", "every owner's queue reaches its own peer", job{nodes: 3, sms: 4, depth: 4}, manyQueues},
+	{"smallest-ring", "a ring of two blocks is reused only as requests complete", job{nodes: 2, sms: 1, depth: 2}, sums(3, 8, 2)},
+	{"index-wrap", "a queue carries on past 65,536 requests", job{nodes: 2, sms: 1, depth: 1024}, sums(2, 1030, 16)},
+	{"source-out-of-bounds", "a source that leaves the window is a local protection error", pair, sourceOutOfBounds},
+	{"target-out-of-bounds", "a target that leaves the window is a remote access error", pair, targetOutOfBounds},
+	{"misaligned-signal", "a signal to a misaligned counter is a remote invalid request", pair, misalignedSignal},
+	{"flush", "after an error a queue flushes its requests in order, and other queues go on", pair, flush},
+	{"host-posting", "host code and kernels take turns on one queue", job{nodes: 2, sms: 2, depth: 4}, hostPosting},
+	{"host-error", "host code sees a failed request's syndrome", pair, hostError},
+	{"reopen", "engines close twice, and new ones on the same GPUs start afresh", pair, reopen},
+}
+
+// Cases is the suite for t. The names begin with "engine-", the driver's name and a slash.
+// Kernels give up after two thirds of the time that a case's context leaves.
+func Cases(t Target) []conformance.Case {
+	var all []conformance.Case
+	for _, c := range cases {
+		all = append(all, conformance.Case{Name: "engine-" + t.Driver.Name() + "/" + c.name, Rule: c.rule, Run: func(ctx context.Context) (err error) {
+			r := &rig{ctx: ctx, driver: t.Driver, job: c.job}
+			defer func() { err = errors.Join(err, r.close()) }()
+			if err := r.open(t.OpenGPUs); err != nil {
+				return err
+			}
+			return c.check(r)
+		}})
+	}
+	return all
+}
