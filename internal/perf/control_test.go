@@ -1,0 +1,88 @@
+package perf
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"net"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/warpbell/warpbell/verbs"
+)
+
+func framed(k kind, body string) string {
+	return string(binary.BigEndian.AppendUint16([]byte{'W', 'B', 'P', 'F', version, byte(k)}, uint16(len(body)))) + body
+}
+
+func helloFrom(t *testing.T, address string, test Test) string {
+	endpoint := verbs.Endpoint{GID: netip.MustParseAddr(address).As16(), QP: 2, MTU: 1024, UDPPort: 1}
+	body, err := json.Marshal(hello{Test: test, Driver: softDriver, Endpoint: endpoint})
+	require.NoError(t, err)
+	return framed(kindHello, string(body))
+}
+
+func dial(t *testing.T, address, message string) net.Conn {
+	conn, err := net.Dial("tcp", address)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	_, err = conn.Write([]byte(message))
+	require.NoError(t, err)
+	return conn
+}
+
+func TestAServerRefusesABadClient(t *testing.T) {
+	for words, message := range map[string]string{
+		"is not 'warpbell perf'":    "GET / HTTP/1.1\r\n\r\n",
+		"speaks version 2":          "WBPF\x02\x02\x00\x00",
+		"65535 bytes, over the":     "WBPF\x01\x02\xff\xff",
+		"malformed":                 framed(kindHello, `{"test": 5}`),
+		"kind 4 in place of kind 2": framed(kindDone, "{}"),
+		`failed: "\x1b[2J"`:         framed(kindFailure, `"\u001b[2J"`),
+		"--size is 268435457":       helloFrom(t, "127.0.0.1", Test{Write, false, 1, []Round{{maxSize + 1, 1}}}),
+		"there are 0 sizes":         helloFrom(t, "127.0.0.1", Test{Write, false, 1, nil}),
+		"device is at ::ffff:127.0": helloFrom(t, "127.0.0.2", oneRound),
+		"result of another test":    helloFrom(t, "127.0.0.1", oneRound) + framed(kindDone, `{"bytes": 9001, "iterations": 10}`),
+	} {
+		t.Run(words, func(t *testing.T) {
+			address, served := serve(t, softHost)
+			dial(t, address, message)
+			assert.ErrorContains(t, (<-served).err, words)
+		})
+	}
+}
+
+func TestAServerNoticesAClientThatLeaves(t *testing.T) {
+	address, served := serve(t, softHost)
+	require.NoError(t, dial(t, address, "WBP").Close())
+	assert.ErrorContains(t, (<-served).err, "left before the test was over")
+}
+
+func TestEveryWaitForThePeerHasADeadline(t *testing.T) {
+	h := softHost
+	h.Timeout = 50 * time.Millisecond
+	_, served := serve(t, h)
+	assert.ErrorContains(t, (<-served).err, "no client connected within 50ms")
+
+	_, err := converse(t.Context(), h, dial(t, listen(t).Addr().String(), ""), (*session).serve)
+	assert.ErrorContains(t, err, "did not answer for 50ms")
+
+	near, far := net.Pipe()
+	idle := newControl(t.Context(), far, time.Minute)
+	defer idle.close(nil)
+	h.Timeout = 2 * aliveEvery
+	_, err = converse(t.Context(), h, near, (*session).serve)
+	assert.ErrorContains(t, err, "did not answer", "signs of life are no hello")
+}
+
+func TestAnIdleEndShowsSignsOfLife(t *testing.T) {
+	near, far := net.Pipe()
+	idle := newControl(t.Context(), far, time.Minute)
+	defer idle.close(nil)
+	f, err := (&control{conn: near, timeout: time.Minute}).read()
+	require.NoError(t, err)
+	assert.Equal(t, kindAlive, f.kind)
+}

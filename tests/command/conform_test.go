@@ -1,0 +1,86 @@
+package command
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	_ "github.com/warpbell/warpbell/verbs/conformance" // for the test cache
+)
+
+type conformReport struct {
+	Device                  string
+	Passed, Failed, Skipped int
+	Cases                   []struct{ Name, Rule, Outcome, Reason string }
+}
+
+func decodeAs[R any](t *testing.T, stdout string, ok bool) (r R) {
+	t.Helper()
+	decode(t, stdout, ok)
+	require.NoError(t, json.Unmarshal([]byte(stdout), &r))
+	return r
+}
+
+func TestConformRunsWhatItLists(t *testing.T) {
+	const line = "conform --run ^(atomic|keys)/"
+	junit := filepath.Join(t.TempDir(), "report.xml")
+	listed := decodeAs[conformReport](t, succeeds(t, line+" --list --json"), true)
+	ran := decodeAs[conformReport](t, succeeds(t, line+" --json --junit", junit), true)
+	assert.Equal(t, "soft", ran.Device)
+	assert.Equal(t, []int{len(listed.Cases), 0, 0}, []int{ran.Passed, ran.Failed, ran.Skipped})
+
+	xml, err := os.ReadFile(junit)
+	require.NoError(t, err)
+	list := succeeds(t, line+" --list")
+	assert.Equal(t, len(ran.Cases), strings.Count(list, "\n"))
+	for _, c := range ran.Cases {
+		assert.Contains(t, string(xml), `<testcase name="`+c.Name+`"`)
+		assert.Contains(t, list, c.Rule)
+	}
+	assert.Regexp(t, `(?s)atomic +\d+ +0 +0\n +keys.*0 failed, 0 skipped\nVerdict +OK`, succeeds(t, line))
+}
+
+func TestAFailedCaseExitsWith1(t *testing.T) {
+	const line = "conform --run ^write/large$ --timeout 1ns"
+	junit := filepath.Join(t.TempDir(), "report.xml")
+	o := warpbell(t, line, "--junit", junit)
+	assert.Equal(t, 1, o.status)
+	assert.Equal(t, "warpbell: 1 of 1 case failed\n", o.stderr)
+	assert.Regexp(t, `(?s)Failed +write/large: timed out.*rule: A write.*FAILED`, o.stdout)
+	xml, err := os.ReadFile(junit)
+	require.NoError(t, err)
+	assert.Contains(t, string(xml), `<failure message="timed out`)
+	assert.Equal(t, 1, decodeAs[conformReport](t, warpbell(t, line, "--json").stdout, false).Failed)
+}
+
+func TestBadUsageOfConformAndPerfExitsWith2(t *testing.T) {
+	for line, words := range map[string]string{
+		"conform --run nothing-at-all":   "matches no case|--list",
+		"conform --run (":                "--run|missing closing",
+		"conform --device no-such":       `"no-such"|soft`,
+		"conform --port 1":               "--device",
+		"conform --timeout 0s":           "--timeout|positive",
+		"conform --list --junit x":       "leave out --junit",
+		"conform --junit .":              "--junit|directory",
+		"perf":                           "write, read or send",
+		"perf write read":                "one operation",
+		"perf atomic":                    `"atomic"|write, read or send`,
+		"perf write --size 0":            "--size is 0",
+		"perf write --iters -1":          "--iters is -1",
+		"perf write --depth 0":           "--depth is 0",
+		"perf write --all --size 8":      "leave out --size",
+		"perf write --latency --depth 2": "leave out --depth",
+		"perf write --device no-such":    `"no-such"|soft`,
+		"perf write --connect 127.0.0.1": "a host and a port",
+		"perf write --timeout -1s":       "--timeout|positive",
+
+		"perf --listen 127.0.0.1:0 --connect 127.0.0.1:0": "only one",
+	} {
+		t.Run(line, func(t *testing.T) { fails(t, 2, strings.Split(words, "|"), line) })
+	}
+}
