@@ -17,6 +17,7 @@ import (
 // last call is still open, and idle on the host, when the next call or Wait is made.
 type Buffer struct {
 	group  *Group
+	number int // within the group
 	shape  kernels.Shape
 	mem    *kernels.Memory
 	source *source // held so that other ranks can share it
@@ -36,6 +37,7 @@ type Buffer struct {
 	moved  gpu.Event // orders a call after one on another stream
 	args   []uint64
 	broken error
+	closed error // what Close returned
 }
 
 // NewBuffer generates and loads the kernels, and connects the ranks. It is collective, and if it fails on one rank
@@ -51,7 +53,8 @@ func (g *Group) NewBuffer(ctx context.Context, c Config) (*Buffer, error) {
 			return nil, err
 		}
 	}
-	b := &Buffer{group: g, shape: shape, mem: shape.Memory(), private: own.New(g.dev), exposed: own.New(g.dev)}
+	g.buffers++
+	b := &Buffer{group: g, number: g.buffers, shape: shape, mem: shape.Memory(), private: own.New(g.dev), exposed: own.New(g.dev)}
 	if err := b.setUp(ctx, c); err != nil {
 		// No kernel has run, so no peer has touched anything.
 		return nil, errors.Join(err, b.private.Close(), b.exposed.Close())
@@ -144,16 +147,19 @@ func (b *Buffer) health() error {
 	return b.broken
 }
 
-// Close waits for the buffer's calls and for the other ranks to close, then frees all that the buffer handed out.
-// If a rank does not come within the group's timeout, the memory that it could still write is kept until the device
-// is closed, and the error names it. Close may be called again.
+// Close waits for the buffer's calls and for the other ranks to close the same buffer, then frees all that it handed
+// out. If a rank does not come within the group's timeout, the memory that it could still write is kept until the
+// device is closed, and the error names it. A later Close only returns the same error.
 func (b *Buffer) Close(ctx context.Context) error {
-	if errors.Is(b.broken, ErrClosed) {
-		return nil
+	if !errors.Is(b.broken, ErrClosed) {
+		b.broken, b.closed = ErrClosed, b.release(ctx)
 	}
+	return b.closed
+}
+
+func (b *Buffer) release(ctx context.Context) error {
 	drained := b.drain(ctx)
-	b.broken = ErrClosed
-	_, err := exchange(ctx, b.group, "closing", drained, struct{}{})
+	_, err := exchange(ctx, b.group, fmt.Sprintf("closing buffer %d", b.number), drained, struct{}{})
 	switch {
 	case drained != nil:
 		return fmt.Errorf("closing: kernels may still run, so nothing was freed: %w", drained)

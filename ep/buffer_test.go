@@ -181,8 +181,29 @@ func TestAReleasedHandleIsReusedButNotUsable(t *testing.T) {
 	other, _ := must(buffers[0].NewHandle()).DeviceCounts()
 	require.Equal(t, at, again)
 	require.NotEqual(t, at, other)
-	_, err := old.Counts(t.Context(), c.Ranks[0].Stream)
-	require.ErrorIs(t, err, ep.ErrArgument)
+	for h, s := range map[*ep.Handle]gpu.Stream{old: c.Ranks[0].Stream, nil: c.Ranks[0].Stream, must(buffers[0].NewHandle()): nil} {
+		_, err := h.Counts(t.Context(), s)
+		require.ErrorIs(t, err, ep.ErrArgument)
+		h.Release()
+	}
+}
+
+func TestRanksThatCloseDifferentBuffersKeepTheirMemory(t *testing.T) {
+	c := clustertest.Open(t, cluster.Options{GPU: cluster.Emu, Nodes: 1, RanksPerNode: 2})
+	peers, config := bootstrap.InProcess(2), small
+	config.RegisteredBytes = small.RowsBytes(1, ep.BF16)
+	rows := make([]ep.Rows, 2)
+	errs := c.Errors(func(r *cluster.Rank) error {
+		group := must(ep.NewGroup(t.Context(), r.Device, peers[r.ID], ep.GroupConfig{}))
+		buf := []*ep.Buffer{must(group.NewBuffer(t.Context(), config)), must(group.NewBuffer(t.Context(), config))}[r.ID]
+		rows[r.ID] = must(buf.AllocRows(1, ep.BF16))
+		return buf.Close(t.Context())
+	})
+	require.ErrorContains(t, errs[0], "rank 0 is closing buffer 1 while rank 1 is closing buffer 2")
+	for r, err := range errs {
+		require.ErrorIs(t, err, ep.ErrMismatch)
+		require.NoError(t, c.Ranks[r].Stream.Download(t.Context(), make([]byte, 8), rows[r].Data))
+	}
 }
 
 func TestCloseFreesRegisteredMemoryOnlyOnceEveryRankHasCome(t *testing.T) {
@@ -212,7 +233,7 @@ func TestCloseFreesRegisteredMemoryOnlyOnceEveryRankHasCome(t *testing.T) {
 			require.Contains(t, missing.Ranks, absent)
 			require.True(t, stillThere)
 		}
-		require.NoError(t, buffers[0].Close(ctx))
+		require.Equal(t, errs[0], buffers[0].Close(t.Context()))
 		require.ErrorIs(t, buffers[0].Wait(ctx), ep.ErrClosed)
 		require.ErrorIs(t, buffers[0].Count(c.Ranks[0].Stream, nil), ep.ErrClosed)
 	}

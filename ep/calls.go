@@ -10,7 +10,7 @@ import (
 // Layout queues the work of filling h from a batch's routing. It involves no other rank. Bad routing is kept in the
 // handle, for the dispatch to report on every rank.
 func (b *Buffer) Layout(s gpu.Stream, h *Handle, r Routing) error {
-	if h == nil || h.buf != b {
+	if !h.live() || h.buf != b {
 		return fmt.Errorf("%w: the handle is not from this buffer's NewHandle, or was released", ErrArgument)
 	}
 	if err := b.enter(s); err != nil {
@@ -84,7 +84,7 @@ func dispatchKernel(r Rows) kernels.ID {
 
 func (b *Buffer) callWith(h *Handle) kernels.Call {
 	call := b.base
-	if h == nil || h.buf != b {
+	if !h.live() || h.buf != b {
 		call.Verdict = b.badArgument(argHandle, foreign)
 		return call
 	}

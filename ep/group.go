@@ -19,6 +19,9 @@ type Rank = bootstrap.Rank
 // DefaultTimeout is the Timeout of a GroupConfig that sets none.
 const DefaultTimeout = 30 * time.Second
 
+// longestTimeout is as good as for ever, and small enough for kernels to multiply.
+const longestTimeout = 1000 * time.Hour
+
 // protocol changes whenever ranks of two versions could not work together.
 const protocol = 1
 
@@ -34,12 +37,13 @@ type GroupConfig struct {
 	Timeout time.Duration
 }
 
-// Group is one rank's membership of a job. It holds nothing that needs closing.
+// Group is one rank's membership of a job. One goroutine uses it at a time. It holds nothing that needs closing.
 type Group struct {
 	dev          gpu.Device
 	peers        bootstrap.Exchanger
 	ranksPerNode int
 	timeout      time.Duration
+	buffers      int // made so far, which numbers them alike on every rank
 }
 
 // NewGroup joins the other ranks. It is collective. The ranks must be goroutines of one process, each with its own
@@ -48,7 +52,8 @@ func NewGroup(ctx context.Context, dev gpu.Device, peers bootstrap.Exchanger, c 
 	if dev == nil || peers == nil {
 		return nil, configErrorf("a group needs a device and an exchanger")
 	}
-	g := &Group{dev, peers, cmp.Or(c.RanksPerNode, peers.Size()), cmp.Or(max(c.Timeout, 0), DefaultTimeout)}
+	g := &Group{dev: dev, peers: peers, ranksPerNode: cmp.Or(c.RanksPerNode, peers.Size())}
+	g.timeout = cmp.Or(min(max(c.Timeout, 0), longestTimeout), DefaultTimeout)
 	var own error
 	if c.Timeout < 0 {
 		own = configErrorf("the timeout is %v: it must not be negative", c.Timeout)
@@ -88,11 +93,12 @@ func (g *Group) nodes() int { return g.Size() / g.ranksPerNode }
 // at the same step and know why.
 func exchange[T any](ctx context.Context, g *Group, step string, own error, value T) ([]T, error) {
 	type envelope struct {
+		Step   string
 		Value  T
 		Error  string
 		Config bool
 	}
-	mine := envelope{Value: value}
+	mine := envelope{Step: step, Value: value}
 	if own != nil {
 		mine.Error, mine.Config = own.Error(), errors.Is(own, ErrConfig)
 	}
@@ -117,6 +123,8 @@ func exchange[T any](ctx context.Context, g *Group, step string, own error, valu
 		switch err := json.Unmarshal(message, &theirs); {
 		case err != nil:
 			return nil, fmt.Errorf("%s: rank %d is at another step, or of another version: %w", step, r, err)
+		case theirs.Step != step:
+			return nil, fmt.Errorf("%w: rank %d is %s while rank %d is %s", ErrMismatch, g.Rank(), step, r, theirs.Step)
 		case theirs.Config:
 			return nil, configErrorf("rank %d: %s", r, theirs.Error)
 		case theirs.Error != "":

@@ -1,6 +1,7 @@
 package ep
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -40,18 +41,21 @@ func (b *Buffer) NewHandle() (*Handle, error) {
 	return h, nil
 }
 
+func (h *Handle) live() bool { return h != nil && h.buf != nil }
+
 // Release gives the handle's memory back to its buffer. Calls already queued are not disturbed.
 func (h *Handle) Release() {
-	if h.buf != nil {
+	if h.live() {
 		h.buf.spare = append(h.buf.spare, h.at)
 		h.buf = nil
 	}
 }
 
 // DeviceCounts is where a dispatch leaves, as int32, the number of rows received and the number for each local
-// expert. Kernels later on the stream can read them with no help from the host.
+// expert. Kernels later on the stream can read them with no help from the host. They are zero after a Layout, and
+// after a dispatch that was refused.
 func (h *Handle) DeviceCounts() (rows, perExpert gpu.Ptr) {
-	if h.buf == nil {
+	if !h.live() {
 		return 0, 0
 	}
 	return h.buf.mem.Received(h.at)
@@ -61,18 +65,18 @@ func (h *Handle) DeviceCounts() (rows, perExpert gpu.Ptr) {
 type Counts struct {
 	// This rank's tokens for each rank, node and expert of the job.
 	TokensPerRank, TokensPerNode, TokensPerExpert []int
-	// What the last accepted Dispatch or Count brings to this rank: its rows, and how many of them each local expert has.
+	// What the last Dispatch or Count brings to this rank: its rows, and how many of them each local expert has.
 	Rows          int
 	RowsPerExpert []int
 }
 
 // Counts waits for the work on s, which must include the handle's Layout, and copies its counts to the host.
-// If the layout found bad input, the error is the [*RefusedError] that a dispatch would give.
+// If the last Dispatch or Count was refused, or the layout found bad input, the error is that [*RefusedError].
 func (h *Handle) Counts(ctx context.Context, s gpu.Stream) (Counts, error) {
-	b := h.buf
-	if b == nil {
-		return Counts{}, fmt.Errorf("%w: the handle was released", ErrArgument)
+	if !h.live() || s == nil {
+		return Counts{}, fmt.Errorf("%w: Counts needs a stream, and a handle that was not released", ErrArgument)
 	}
+	b := h.buf
 	if err := b.health(); err != nil {
 		return Counts{}, err
 	}
@@ -84,7 +88,7 @@ func (h *Handle) Counts(ctx context.Context, s gpu.Stream) (Counts, error) {
 		return Counts{}, err
 	}
 	sum.Verdict.Rank = b.base.Rank
-	if err := refusal(sum.Verdict, b.shape); err != nil {
+	if err := cmp.Or(refusal(sum.Outcome, b.shape), refusal(sum.Verdict, b.shape)); err != nil {
 		return Counts{}, err
 	}
 	return Counts{sum.PerRank, sum.PerNode, sum.PerExpert, sum.Rows, sum.ExpertRows}, b.health()

@@ -115,7 +115,8 @@ func (t Table) Queue(role Role, node ptxgen.U32) Queue {
 // Finish says that this block will post no more in this launch. One thread of every block calls it, once the
 // block's queues are quiet or it has given up.
 func (t Table) Finish() {
-	ptxgen.Atomic(t.at.AddN(TableFinished), ptxgen.Sum, t.b.U64(1), ptxgen.Relaxed(ptxgen.GPU))
+	// The block's doorbells, before the count that tells an engine to stop looking at them.
+	ptxgen.Atomic(t.at.AddN(TableFinished), ptxgen.Sum, t.b.U64(1), ptxgen.Release(ptxgen.GPU))
 }
 
 // Queue is a queue pair, in a kernel. Its methods are for whole warps of its owner, any number of them at once.

@@ -106,8 +106,8 @@ func (k *block) open() ptxgen.Pred {
 	accepted := ptxgen.NewVar(k.Bool(false))
 	k.unlessAborted(func(w warp.Waiter) {
 		k.If(k.Block().EqN(0), func() { k.handshake(w) })
-		// Patient, so that the handshake fails first and names the rank that is missing.
-		w.Patient(handshakeWaits+1).AtLeast(a.start.in(k.arena), ptxgen.GPU, warp.IsLeader(k.Builder), k.flag(waitStart, k.rank))
+		// More patient than all the handshake's waits together, so that it fails first and names the missing rank.
+		w.Patient(8*(k.shape.Nodes+1)).AtLeast(a.start.in(k.arena), ptxgen.GPU, warp.IsLeader(k.Builder), k.flag(waitStart, k.rank))
 		accepted.Set(loadVerdict(a.verdict.in(k.arena)).refused().Not())
 	})
 	return accepted.Get()

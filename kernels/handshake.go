@@ -6,9 +6,6 @@ import (
 	"github.com/warpbell/warpbell/ptxgen/warp"
 )
 
-// handshakeWaits is how many times the handshake waits for other ranks, one after another.
-const handshakeWaits = 4
-
 // handshake is one warp's exchange with every other rank, in four hops:
 //
 //	records, over the network    what each source has for each node, to the rank of its index there
@@ -18,7 +15,7 @@ const handshakeWaits = 4
 //
 // No message needs a second buffer: whoever sends it again has first heard the answer to a later hop.
 func (k *block) handshake(w warp.Waiter) {
-	a, h := &k.mem.arena, &k.mem.handle
+	a := &k.mem.arena
 	k.Comment("handshake: records")
 	k.spreadRecords(w)
 	k.Comment("handshake: offers")
@@ -29,15 +26,35 @@ func (k *block) handshake(w warp.Waiter) {
 		v = k.agree(w, v)
 	}
 
+	if !k.id.combines() {
+		k.noteOutcome(v, rows)
+	}
 	k.SyncWarp() // every lane's targets and bases, before the leader's release
 	warp.Leader(k.Builder, func() {
 		a.verdict.in(k.arena).StoreVec(v[:])
-		k.IfElse(v.refused(), func() { k.report(v) }, func() {
+		k.If(v.refused(), func() { k.report(v) })
+		a.start.in(k.arena).Store(k.epoch, ptxgen.Release(ptxgen.GPU)) // pairs with the acquire in open
+	})
+}
+
+// noteOutcome keeps a dispatch's verdict and its rows in the handle. A refused one brings none.
+func (k *block) noteOutcome(v verdict, rows ptxgen.U32) {
+	h := &k.mem.handle
+	k.IfElse(v.refused(), func() { k.mem.clearReceived(k.Builder, k.handle) }, func() {
+		warp.Leader(k.Builder, func() {
 			h.rows.in(k.handle).Store(rows)
 			stamp := h.stamp.in(k.handle)
 			stamp.Store(k.epoch.U32().OrN(1<<31), ptxgen.When(stamp.LoadU32().EqN(0).And(k.countOnly().Not())))
 		})
-		a.start.in(k.arena).Store(k.epoch, ptxgen.Release(ptxgen.GPU)) // pairs with the acquire in open
+	})
+	h.outcome.in(k.handle).StoreVec(v[:], ptxgen.When(warp.IsLeader(k.Builder)))
+}
+
+// clearReceived has a warp say that a handle has received nothing.
+func (m *Memory) clearReceived(b *ptxgen.Builder, handle ptxgen.Global) {
+	m.handle.rows.in(handle).Store(b.U32(0), ptxgen.When(warp.IsLeader(b)))
+	warp.Across(b, m.shape.LocalExperts(), func(expert ptxgen.U32, inside ptxgen.Pred) {
+		m.handle.expertRows.at(handle, expert).Store(b.U32(0), ptxgen.When(inside))
 	})
 }
 

@@ -30,6 +30,7 @@ func (m *Memory) Received(handle gpu.Ptr) (rows, perExpert gpu.Ptr) {
 // Summary is the counts in a handle.
 type Summary struct {
 	Verdict                     Verdict // of layout, with Rank left at 0
+	Outcome                     Verdict // of the last dispatch since
 	PerRank, PerNode, PerExpert []int
 	Rows                        int
 	ExpertRows                  []int
@@ -49,8 +50,10 @@ func (m *Memory) ReadSummary(read func([]byte) error) (Summary, error) {
 		}
 		return out
 	}
+	verdict := func(a array) Verdict { return decodeVerdict(le.Uint64(raw[a.start:]), le.Uint64(raw[a.start+8:])) }
 	return Summary{
-		Verdict:    decodeVerdict(le.Uint64(raw[h.verdict.start:]), le.Uint64(raw[h.verdict.start+8:])),
+		Verdict:    verdict(h.verdict),
+		Outcome:    verdict(h.outcome),
 		PerRank:    counts(h.perRank, s.Ranks()),
 		PerNode:    counts(h.perNode, s.Nodes),
 		PerExpert:  counts(h.perExpert, s.Experts),

@@ -39,8 +39,10 @@ func (l *layout) place() {
 		v := refuseIf(bad.And(fault.AndN(1).NeN(0)), RepeatedExpert, l.U32(0), token, value).
 			or(refuseIf(bad, IndexOutOfRange, l.U32(0), token, value))
 		h.verdict.in(l.handle).StoreVec(v[:])
+		h.outcome.in(l.handle).Store(l.U32(0))
 		h.stamp.in(l.handle).Store(l.U32(0))
 	})
+	l.If(l.track.EqN(0), func() { l.mem.clearReceived(l.Builder, l.handle) })
 }
 
 // sumBlocks adds up counter i over the blocks below end.

@@ -147,6 +147,7 @@ func newWindow(s Shape, r record) (w window) {
 // handle is one batch's routing. Layout fills it, dispatch adds to it, and combine reads it.
 type handle struct {
 	verdict                     array // what layout found wrong
+	outcome                     array // the job's verdict on the last dispatch
 	perRank, perNode, perExpert array // this rank's tokens for each
 	rows                        array // that this rank receives
 	expertRows                  array // [local expert] of those
@@ -167,6 +168,7 @@ type handle struct {
 func newHandle(s Shape, r record) (h handle) {
 	p := packer{align: 16}
 	h.verdict = p.array(1, verdictBytes)
+	h.outcome = p.array(1, verdictBytes)
 	h.perRank = p.array(s.Ranks(), 4)
 	h.perNode = p.array(s.Nodes, 4)
 	h.perExpert = p.array(s.Experts, 4)

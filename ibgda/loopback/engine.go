@@ -70,6 +70,9 @@ func (d Driver) Kernel(device gpu.Info, s ibgda.Spec) (*ptxgen.Kernel, error) {
 	if sms < 1 || sms > maxSMs {
 		return nil, fmt.Errorf("an engine on %d SMs: want 1 to %d", sms, maxSMs)
 	}
+	if need := s.Plan.Nodes * s.Plan.RanksPerNode * (s.Plan.SMs + sms); d.SMs > 0 && device.SMs > 0 && need > device.SMs {
+		return nil, fmt.Errorf("the ranks cannot all be resident: with engines of %d SMs they need %d, and %s has %d", sms, need, device.Name, device.SMs)
+	}
 	return generate(opts, len(s.Plan.QPs), sms)
 }
 

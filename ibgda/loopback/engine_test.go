@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/warpbell/warpbell/gpu"
 	"github.com/warpbell/warpbell/ibgda"
 	"github.com/warpbell/warpbell/ibgda/loopback"
 	"github.com/warpbell/warpbell/internal/cluster"
@@ -106,6 +107,9 @@ func TestBadSpecsAndOffersAreRefused(t *testing.T) {
 		_, err := d.Open(t.Context(), dev, s)
 		require.ErrorContains(t, err, text)
 	}
+
+	_, err := loopback.Driver{SMs: 8}.Kernel(gpu.Info{Name: "a card", SMs: 17}, spec(0, 8))
+	require.ErrorContains(t, err, "they need 18, and a card has 17")
 
 	e, err := loopback.Driver{}.Open(t.Context(), dev, spec(0, 8))
 	require.NoError(t, err)

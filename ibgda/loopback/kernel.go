@@ -51,7 +51,8 @@ func generate(opts ibgda.Options, pairs, sms int) (*ptxgen.Kernel, error) {
 		b.Loop(func(stop ptxgen.Exit) {
 			// No deadline, as a NIC has none: every block of the client finishes, if only by giving up.
 			b.Poll(func(work ptxgen.Exit) {
-				count := finished.LoadU64(ptxgen.Relaxed(ptxgen.GPU), ptxgen.When(warp.IsLeader(b)))
+				count := finished.LoadU64(ptxgen.Acquire(ptxgen.GPU), ptxgen.When(warp.IsLeader(b)))
+				b.SyncWarp() // pairs with Finish: a lane then sees every doorbell of the blocks that were counted
 				eachPair(func(_ ptxgen.U32, rung ptxgen.Pred) { work.If(rung.Any()) })
 				stop.If(count.Ge(launch.Mul(clients)).Any())
 			})

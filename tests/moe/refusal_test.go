@@ -155,6 +155,39 @@ func TestRanksOutOfStepAreRefused(t *testing.T) {
 			short.Capacity = 1
 			return s.Buffer.Combine(s.Stream, s.Handle, short, s.Combined)
 		}), ep.ErrNoRoom, 1, "Rows.Capacity is 1")
+		require.NoError(t, tr.Run(t.Context(), (*trial.Side).Dispatch))
 		verified(t.Context(), t, tr)
+	})
+}
+
+func TestAHandleNeverShowsAnEarlierBatchsCounts(t *testing.T) {
+	p := plan(t, twoNodes.batch(t, 1, workload.Traffic{}, every(30)), trial.Options{})
+	clustertest.OnEachGPU(t, func(t *testing.T, g cluster.GPU) {
+		tr := twoNodes.open(t, on(g), p).trials[0]
+		requireNothingReceived := func() {
+			for _, side := range tr.Sides {
+				rows, perExpert := side.Handle.DeviceCounts()
+				for _, at := range []gpu.Ptr{rows, perExpert, perExpert.Add(4)} {
+					count := []int32{-1}
+					require.NoError(t, side.Stream.Download(t.Context(), numfmt.Bytes(count), at))
+					require.Zero(t, count[0])
+				}
+			}
+		}
+		passes(t.Context(), t, tr)
+		require.NoError(t, tr.Run(t.Context(), (*trial.Side).Layout))
+		requireNothingReceived()
+
+		passes(t.Context(), t, tr)
+		tr.Sides[3].Received.Capacity--
+		requireRefusedEverywhere(t, tr.Cluster.Errors(func(r *cluster.Rank) error {
+			side := tr.Sides[r.ID]
+			if err := side.Dispatch(); err != nil {
+				return err
+			}
+			_, err := side.Handle.Counts(t.Context(), side.Stream)
+			return err
+		}), ep.ErrNoRoom, 3, "Rows.Capacity is")
+		requireNothingReceived()
 	})
 }

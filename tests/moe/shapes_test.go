@@ -98,6 +98,17 @@ func TestBitsDependOnNeitherScheduleNorTuningNorMemory(t *testing.T) {
 	})
 }
 
+func TestRowsPastFourGibibytesOnACard(t *testing.T) {
+	clustertest.NeedCard(t)
+	s := shape{Nodes: 2, RanksPerNode: 2, Hidden: 32768, Experts: 4, TopK: 1}
+	b := s.batch(t, 1, workload.Traffic{Loads: []float64{1, 0, 0, 0}}, every(16500))
+	for _, memory := range []ep.Memory{ep.Registered, ep.Ordinary} {
+		p := plan(t, b, trial.Options{Memory: memory})
+		require.Greater(t, p.Rows(0)*2*s.Hidden, 1<<32)
+		passes(t.Context(), t, s.open(t, on(cluster.CUDA), p).trials[0])
+	}
+}
+
 func TestOneLaunchOnACardGivesTheSameBits(t *testing.T) {
 	clustertest.NeedCard(t)
 	b, fused := twoNodes.batch(t, 1, workload.Traffic{}, every(20)), on(cluster.CUDA)
