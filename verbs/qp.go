@@ -67,7 +67,7 @@ type Endpoint struct {
 	UDPPort uint16 `json:"udp_port,omitempty"`
 }
 
-// EndlessRetries, as RNRRetries, never gives up on a receiver that is not ready.
+// EndlessRetries is the RNRRetries that never gives up on a receiver that is not ready.
 const EndlessRetries = 7
 
 // Attributes are a connection's settings. Each is taken as it is; start from [DefaultAttributes].

@@ -83,7 +83,7 @@ type DeviceInfo struct {
 	Driver string // such as "mlx5", "rxe" or "soft"
 	Port   Port
 
-	MaxQPs, MaxQueueDepth, MaxCQEntries int
+	MaxQPs, MaxQueueDepth, MaxCQEntries int //nolint:revive // the plural of QP
 	MaxSpans                            int // in one request
 	MaxMessage                          int // bytes
 	MaxReads                            int // reads and atomics outstanding on a queue pair, in either direction

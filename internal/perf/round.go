@@ -33,7 +33,8 @@ func (s *session) leadRound(r Round) (Row, error) {
 	if err := s.receive(s.ctx, kindReady, nil); err != nil {
 		return Row{}, err
 	}
-	row, err := Row{Round: r}, error(nil)
+	row := Row{Round: r}
+	var err error
 	if s.test.Latency {
 		row.Latency, err = s.timeEach(r)
 	} else {

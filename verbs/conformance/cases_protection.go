@@ -186,7 +186,7 @@ var accessCases = []behaviour{
 	}},
 	{"violation-event", "The responder learns of an access violation from an event that names its queue pair.", onPair(func(a, b *end) {
 		a.fails(a.doomed(), verbs.RemoteAccess)
-		event := b.awaitEvent(verbs.QPAccess)
-		holds(event.QP == b.number(), "the event names QP %#x; want %#x", event.QP, b.number())
+		named := b.awaitEvent(verbs.QPAccess)
+		holds(named == b.number(), "the event names QP %#x; want %#x", named, b.number())
 	})},
 }

@@ -28,8 +28,9 @@ var inlineCases = []behaviour{
 		b.receiveAt(0, 64, 1)
 		a.succeed(q)
 	})},
-	{"at-limit", "Every place in the send queue holds MaxInline bytes of its own.", onPair(func(a, _ *end) {
+	{"at-limit", "Every place in the send queue holds MaxInline bytes of its own.", onPair(func(a, b *end) {
 		size := a.qp.Config().MaxInline
+		b.mem = b.region(depth*size, verbs.FullAccess)
 		for i := range depth {
 			a.start(withInline(a.write(0, i*size, 0), bytes.Repeat([]byte{byte(i)}, size)))
 		}

@@ -114,13 +114,13 @@ func (r *rig) staysQuiet() {
 	r.checkMemory()
 }
 
-// awaitEvent passes over events of other kinds, which a failure may bring with it.
-func (r *rig) awaitEvent(kind verbs.Event) *verbs.AsyncError {
+// awaitEvent returns the queue pair that an event names. It passes over other kinds, which a failure may bring with it.
+func (r *rig) awaitEvent(kind verbs.Event) verbs.QPNumber {
 	for {
 		event, err := r.dev.NextEvent(r.ctx)
 		must(err, fmt.Sprintf("waiting for the event %q", kind))
 		if event.Event == kind {
-			return event
+			return event.QP
 		}
 	}
 }
