@@ -25,11 +25,11 @@ func BenchmarkStream(b *testing.B) {
 			fill(from.memory, 1)
 			q, _ := connect(from, to)
 			request := []verbs.SendRequest{{Op: c.op, Local: from.spans(0, c.size), Remote: to.Remote(0)}}
-			out := make([]verbs.Completion, 64)
+			out, depth := make([]verbs.Completion, 64), q.Config().SendDepth
 			b.SetBytes(int64(c.size))
 			b.ResetTimer()
 			for posted, done := 0, 0; done < b.N; {
-				for ; posted < min(b.N, done+q.Config().SendDepth); posted++ {
+				for ; posted < min(b.N, done+depth); posted++ {
 					if _, err := q.PostSend(request); err != nil {
 						b.Fatal(err)
 					}

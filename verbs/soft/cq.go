@@ -9,10 +9,11 @@ import (
 )
 
 type cq struct {
-	d     *device
-	users int           // under d.mu
-	news  atomic.Bool   // take has something to return
-	ready chan struct{} // wakes one waiter, who wakes the next if there is more
+	d       *device
+	users   int           // under d.mu
+	news    atomic.Bool   // take has something to return
+	ready   chan struct{} // wakes one waiter, who wakes the next if there is more
+	spinner spinner
 
 	mu         sync.Mutex
 	ring       []verbs.Completion
@@ -100,6 +101,9 @@ func (c *cq) Poll(out []verbs.Completion) (int, error) {
 func (c *cq) Wait(ctx context.Context, out []verbs.Completion) (int, error) {
 	if len(out) == 0 {
 		return 0, refuse("wait on a completion queue", verbs.ErrInvalid, "there is no room for a completion")
+	}
+	if !c.news.Load() {
+		c.spinner.spin(c.d, &c.news)
 	}
 	for {
 		if n, err := c.take(out); n > 0 || err != nil {

@@ -22,6 +22,7 @@ func (q *qp) PostSend(requests []verbs.SendRequest) (n int, err error) {
 	if q.state == verbs.ReadyToSend && !q.corked() {
 		q.schedule()
 	}
+	q.sendCQ.spinner.note(q.posted-q.unacked >= corkAfter)
 	return n, err
 }
 

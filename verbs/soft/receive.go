@@ -9,8 +9,12 @@ import (
 	"github.com/warpbell/warpbell/verbs/soft/internal/udp"
 )
 
-// helpEvery spares a program that polls many queues a system call for each.
-const helpEvery = time.Microsecond
+const (
+	// helpEvery spares a program that polls many queues a system call for each.
+	helpEvery = time.Microsecond
+	// readsPerBatch of the socket share one round of acknowledgements, if that much is waiting.
+	readsPerBatch = 3
+)
 
 // drain is the watcher's work when datagrams have come.
 func (d *device) drain() {
@@ -47,8 +51,14 @@ func (d *device) receive() (more bool) {
 	}
 	d.lock()
 	defer d.unlock()
-	for _, datagram := range datagrams {
-		d.deliver(datagram)
+	for reads := 1; ; reads++ {
+		for _, datagram := range datagrams {
+			d.deliver(datagram)
+		}
+		if !more || reads == readsPerBatch {
+			break
+		}
+		datagrams, more = d.socket.Receiver.Receive()
 	}
 	d.finishBatch()
 	return more

@@ -7,6 +7,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// cached is about how many bytes a batch should have, to be still in the cache when they are used.
+const cached = 160 << 10
+
 // Datagram is one that has come.
 type Datagram struct {
 	Data []byte
@@ -21,6 +24,7 @@ type Receiver struct {
 	messages  []message
 	slots     []slot
 	datagrams []Datagram
+	batch     int // how many messages to ask for
 }
 
 // slot is what a message points to.
@@ -34,9 +38,9 @@ type slot struct {
 func newReceiver(fd, maxSize int, coalesced bool) *Receiver {
 	count := 64
 	if coalesced {
-		count, maxSize = 8, 1<<16
+		count, maxSize = 16, 1<<16
 	}
-	r := &Receiver{fd: fd, messages: make([]message, count), slots: make([]slot, count), datagrams: make([]Datagram, 0, 8*MaxSegments)}
+	r := &Receiver{fd: fd, messages: make([]message, count), slots: make([]slot, count), datagrams: make([]Datagram, 0, count*MaxSegments), batch: count}
 	for i := range r.slots {
 		s, m := &r.slots[i], &r.messages[i]
 		s.data = make([]byte, maxSize)
@@ -49,18 +53,20 @@ func newReceiver(fd, maxSize int, coalesced bool) *Receiver {
 
 // Receive returns a batch of the datagrams that wait, good until the next call, and whether there may be more.
 func (r *Receiver) Receive() (datagrams []Datagram, more bool) {
-	n, errno := transfer(unix.SYS_RECVMMSG, r.fd, r.messages)
+	n, errno := transfer(unix.SYS_RECVMMSG, r.fd, r.messages[:r.batch])
 	if n == 0 {
 		return nil, errno == unix.EINTR
 	}
 	synchronise()
 	r.datagrams = r.datagrams[:0]
+	bytes := 1
 	for i := range n {
 		s, m := &r.slots[i], &r.messages[i]
 		data, size := s.data[:m.size], int(m.size)
 		if o := &s.options[0]; m.Controllen > 0 && o.Level == unix.IPPROTO_UDP && o.Type == unix.UDP_GRO {
 			size = int(binary.NativeEndian.Uint32(o.value[:]))
 		}
+		bytes += len(data)
 		d := Datagram{From: s.from.get()}
 		for ; len(data) > 0 && size > 0 && m.Flags&unix.MSG_TRUNC == 0; d.Index++ {
 			d.Data = data[:min(size, len(data))]
@@ -69,5 +75,6 @@ func (r *Receiver) Receive() (datagrams []Datagram, more bool) {
 		}
 		m.point(&s.from, s.options[:])
 	}
-	return r.datagrams, n == len(r.messages)
+	more, r.batch = n == r.batch, min(len(r.messages), cached*n/bytes)
+	return r.datagrams, more
 }
