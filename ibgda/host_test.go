@@ -135,6 +135,11 @@ func TestHostCodeWaitsForRoomAndTakesTurnsWithKernels(t *testing.T) {
 			require.NoError(t, q.Signal(t.Context(), 0, 1))
 			n.requireBytes(n.pair.Ring, "00 0008")
 			require.ErrorIs(t, q.Quiet(soon(t)), context.DeadlineExceeded)
+			if kind == ibgda.Ring {
+				n.complete(1, 5, 0x01, 0) // the owner bit of the next lap
+				require.ErrorContains(t, q.Quiet(soon(t)), "7 requests on QP 0x123 to rank 3")
+				n.requireBytes(n.pair.CompletionRecord, "00000001")
+			}
 			require.NoError(t, errors.Join(q.Close(t.Context()), q.Close(t.Context())))
 			require.ErrorContains(t, q.Signal(t.Context(), 0, 1), "closed")
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/warpbell/warpbell/gpu"
 	"github.com/warpbell/warpbell/ibgda"
+	"github.com/warpbell/warpbell/internal/mlx5"
 	"github.com/warpbell/warpbell/verbs/conformance"
 )
 
@@ -37,7 +38,7 @@ var cases = []struct {
 	{"many-warps", "warps that share a queue lose and repeat nothing", pair, sums(8, 12, 3)},
 	{"many-queues", "every owner's queue reaches its own peer", job{nodes: 3, sms: 4, depth: 4}, manyQueues},
 	{"smallest-ring", "a ring of two blocks is reused only as requests complete", job{nodes: 2, sms: 1, depth: 2}, sums(3, 8, 2)},
-	{"index-wrap", "a queue carries on past 65,536 requests", job{nodes: 2, sms: 1, depth: 1024}, sums(2, 1030, 16)},
+	{"index-wrap", "the deepest ring carries on past 65,536 requests", job{nodes: 2, sms: 1, depth: mlx5.MaxDepth}, sums(2, 1030, 16)},
 	{"source-out-of-bounds", "a source that leaves the window is a local protection error", pair, sourceOutOfBounds},
 	{"target-out-of-bounds", "a target that leaves the window is a remote access error", pair, targetOutOfBounds},
 	{"misaligned-signal", "a signal to a misaligned counter is a remote invalid request", pair, misalignedSignal},

@@ -1,9 +1,7 @@
 package loopback_test
 
 import (
-	"bytes"
 	"encoding/binary"
-	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -17,79 +15,16 @@ import (
 	"github.com/warpbell/warpbell/ptxgen/warp"
 )
 
-func TestWritesOfEverySizeAndAlignmentArrive(t *testing.T) {
-	writes := []struct{ to, from, size int }{
-		{128, 256, 16}, {200, 256, 0}, {201, 301, 1}, {256, 512, 1000}, {2048, 515, 64}, {4096, 4096, 300_000}, {windowBytes - 32, windowBytes - 32, 32},
-	}
-	clustertest.OnEachGPU(t, func(t *testing.T, g cluster.GPU) {
-		for depth, d := range map[int]loopback.Driver{
-			8: {},
-			2: {Scope: ptxgen.Sys, Completions: ibgda.Collapsed},
-			4: {Placement: ibgda.OnHost, SMs: 2},
-		} {
-			t.Run(fmt.Sprintf("%+v", d), func(t *testing.T) {
-				r := newRig(t, g, d, depth)
-				f, failed := r.serve(1, func(b *ptxgen.Builder, w warp.Waiter, q ibgda.Queue) {
-					for _, c := range writes {
-						q.Post(w, ibgda.Put(b.U64(uint64(c.to)), b.U64(uint64(c.from)), b.U32(c.size)))
-					}
-					q.Post(w, ibgda.PutInline(b.U64(3), b.U32(0x04030201), b.U32(0x08070605)))
-					q.Post(w, ibgda.Signal(b.U64(16), b.U64(0xffffffff)), ibgda.Signal(b.U64(16), b.U64(2)))
-					q.Quiet(w, warp.IsLeader(b))
-				})
-				require.False(t, failed, "%+v", f)
+// Package conformance tests what every engine must do.
 
-				want := make([]byte, windowBytes)
-				for _, c := range writes {
-					copy(want[c.to:], r.pattern[c.from:c.from+c.size])
-				}
-				copy(want[3:], []byte{1, 2, 3, 4, 5, 6, 7, 8})
-				binary.LittleEndian.PutUint64(want[16:], 1<<32+1)
-				require.True(t, bytes.Equal(want, r.remoteBytes()))
-				require.Equal(t, uint64(0xffffffff), binary.LittleEndian.Uint64(r.read(0, r.Window(), 8)), "the last old value")
-			})
-		}
-	})
-}
-
-func TestManyWarpsShareAQueuePastTheSixteenBitWrap(t *testing.T) {
-	const warps, posts, batch = 6, 1850, 3 // twice, so 66,600 requests
-	clustertest.OnEachGPU(t, func(t *testing.T, g cluster.GPU) {
-		for depth, kind := range map[int]ibgda.CompletionKind{4: ibgda.Ring, 32768: ibgda.Collapsed} {
-			r := newRig(t, g, loopback.Driver{Completions: kind}, depth)
-			for range 2 {
-				f, failed := r.serve(warps, func(b *ptxgen.Builder, w warp.Waiter, q ibgda.Queue) {
-					counter := b.Warp().MulN(8).U64()
-					b.For(b.U32(0), b.U32(posts), b.U32(1), func(i ptxgen.U32) {
-						requests := make([]ibgda.Request, batch)
-						for j := range requests {
-							requests[j] = ibgda.Signal(counter, i.MulN(batch).AddN(j+1).U64())
-						}
-						q.Post(w, requests...)
-					})
-					q.Quiet(w, warp.IsLeader(b))
-				})
-				require.False(t, failed, "%+v", f)
-			}
-			// A request that was lost, repeated or overwritten would change the sum.
-			got := r.remoteBytes()
-			for i := range warps {
-				require.Equal(t, uint64(posts*batch*(posts*batch+1)), binary.LittleEndian.Uint64(got[8*i:]))
-			}
-		}
-	})
-}
-
-func TestAWriteOutsideTheWindowReachesTheKernelAsAnError(t *testing.T) {
+func TestAFetchAddReturnsTheOldValue(t *testing.T) {
 	clustertest.OnEachGPU(t, func(t *testing.T, g cluster.GPU) {
 		r := newRig(t, g, loopback.Driver{}, 8)
-		f, _ := r.serve(1, func(b *ptxgen.Builder, w warp.Waiter, q ibgda.Queue) {
-			q.Await(w, q.Post(w, ibgda.Put(b.U64(windowBytes-8), b.U64(128), b.U32(16)), ibgda.Signal(b.U64(0), b.U64(1))))
+		f, failed := r.serve(1, func(b *ptxgen.Builder, w warp.Waiter, q ibgda.Queue) {
+			q.Await(w, q.Post(w, ibgda.Signal(b.U64(16), b.U64(0x1_ffffffff)), ibgda.Signal(b.U64(16), b.U64(2))))
 		})
-		err, ok := ibgda.AsCompletionError(f)
-		require.True(t, ok)
-		require.Equal(t, &ibgda.CompletionError{QP: r.Pairs()[0].Number, Peer: 1, Syndrome: 0x13}, err)
-		require.Equal(t, windowBytes, bytes.Count(r.remoteBytes(), []byte{0}), "neither the write nor its signal")
+		require.False(t, failed, "%+v", f)
+		require.Equal(t, uint64(0x1_ffffffff), binary.LittleEndian.Uint64(r.read(0, r.Window(), 8)))
 	})
 }
 

@@ -9,17 +9,11 @@ import (
 	"github.com/warpbell/warpbell/ibgda"
 	"github.com/warpbell/warpbell/internal/mlx5"
 	"github.com/warpbell/warpbell/internal/own"
-	"github.com/warpbell/warpbell/ptxgen"
 	"github.com/warpbell/warpbell/verbs"
 )
 
 // mostPosted bounds the requests that one queue pair has at the device. More would only cost memory.
 const mostPosted = 256
-
-// QueueOptions is what kernels are generated with for a proxy whose rings have that depth and kind of completions.
-func QueueOptions(depth int, kind ibgda.CompletionKind) ibgda.Options {
-	return ibgda.Options{Depth: depth, Placement: ibgda.OnHost, Scope: ptxgen.Sys, Completions: kind}
-}
 
 type engine struct {
 	owned *own.Set // the GPU's part

@@ -17,7 +17,7 @@ type offer struct {
 	Format string
 	Member member
 	Window window
-	QPs    []offeredQP
+	Pairs  []offeredQP
 }
 
 // member is a rank's place in a job.
@@ -49,7 +49,7 @@ func (e *engine) Offer() []byte {
 	plan := e.spec.Plan
 	o := offer{Format: offerFormat, Member: memberOf(plan, plan.Rank), Window: window{e.region.Start, e.spec.WindowBytes, e.region.RemoteKey}}
 	for i, qp := range e.qps {
-		o.QPs = append(o.QPs, offeredQP{plan.QPs[i], qp.Endpoint()})
+		o.Pairs = append(o.Pairs, offeredQP{plan.QPs[i], qp.Endpoint()})
 	}
 	encoded, _ := json.Marshal(o) // strings and numbers always encode
 	return encoded
@@ -97,7 +97,7 @@ func readOffer(encoded []byte, from member, to ibgda.Rank) (map[ibgda.Owner]farE
 		return nil, fmt.Errorf("no window has %d bytes at %#x", w.Bytes, w.Start)
 	}
 	ends := map[ibgda.Owner]farEnd{}
-	for _, qp := range o.QPs {
+	for _, qp := range o.Pairs {
 		if qp.Peer != to {
 			continue
 		}

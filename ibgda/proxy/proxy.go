@@ -8,6 +8,8 @@
 // While a kernel that was given to Serve is outstanding, the goroutine spins if the process has a core to spare, and
 // else naps for up to a millisecond. At other times it looks 50 times a second, so that the replay of a CUDA graph
 // is served too.
+//
+// The goroutine and the device use the GPU's pinned memory, so close an engine before its [gpu.Device].
 package proxy
 
 import (
@@ -19,6 +21,7 @@ import (
 	"github.com/warpbell/warpbell/gpu"
 	"github.com/warpbell/warpbell/ibgda"
 	"github.com/warpbell/warpbell/internal/own"
+	"github.com/warpbell/warpbell/ptxgen"
 	"github.com/warpbell/warpbell/verbs"
 	"github.com/warpbell/warpbell/verbs/soft"
 )
@@ -43,9 +46,14 @@ func (d Driver) Name() string { return cmp.Or(d.name, "proxy") }
 // OnGPU is false.
 func (Driver) OnGPU() bool { return false }
 
+// Options is what kernels are generated with for an engine whose rings have that depth.
+func (d Driver) Options(depth int) ibgda.Options {
+	return ibgda.Options{Depth: depth, Placement: ibgda.OnHost, Scope: ptxgen.Sys, Completions: d.Completions}
+}
+
 // Open implements [ibgda.Driver].
 func (d Driver) Open(_ context.Context, dev gpu.Device, s ibgda.Spec) (ibgda.Engine, error) {
-	opts := QueueOptions(s.Depth, d.Completions)
+	opts := d.Options(s.Depth)
 	if err := opts.Validate(); err != nil {
 		return nil, err
 	}
@@ -58,7 +66,7 @@ func (d Driver) Open(_ context.Context, dev gpu.Device, s ibgda.Spec) (ibgda.Eng
 	}
 	e := &engine{
 		owned: own.New(dev), nic: nic, spec: s, opts: opts,
-		info: ibgda.EngineInfo{Name: d.Name(), Device: nic.Info().Name, Doorbell: "a CPU thread, which replays the GPU's rings"},
+		info: ibgda.EngineInfo{Name: d.Name(), Device: nic.Info().Name, Doorbell: "CPU thread, which replays the GPU's rings"},
 	}
 	if err := e.open(dev); err != nil {
 		return nil, errors.Join(err, e.Close())

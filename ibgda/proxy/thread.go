@@ -33,7 +33,11 @@ type thread struct {
 }
 
 func startThread(r *replayer, c *clients) *thread {
-	t := &thread{replayer: r, clients: c, done: make(chan struct{}), timer: time.NewTimer(idleNap), spinners: int32(runtime.GOMAXPROCS(0)-1) / 2}
+	t := &thread{replayer: r, clients: c, done: make(chan struct{}), timer: time.NewTimer(idleNap)}
+	// The runtime notices packets and timers promptly only on a core that has nothing to do, and two leave none.
+	if cores := runtime.GOMAXPROCS(0); cores > 2 {
+		t.spinners = int32(cores / 2)
+	}
 	go t.run()
 	return t
 }

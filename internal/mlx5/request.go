@@ -5,7 +5,7 @@ import "encoding/binary"
 // Block is one block of a send ring.
 type Block [BlockBytes]byte
 
-// FlagFence, in the control segment's flags, holds a request back until earlier reads and atomics have completed.
+// FlagFence is the control segment's flag that holds a request back until earlier reads and atomics have completed.
 const FlagFence = 0x80
 
 // Where a block's fields are.

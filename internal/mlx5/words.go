@@ -21,7 +21,9 @@ func DoorbellEnd(word uint64) uint16 {
 func SendRecordWord(end uint16) uint64 { return bits.ReverseBytes64(uint64(end)) }
 
 // ConsumedWord is a completion ring's record once that many entries are consumed.
-func ConsumedWord(consumed uint32) uint64 { return uint64(bits.ReverseBytes32(consumed & ConsumedMask)) }
+func ConsumedWord(consumed uint32) uint64 {
+	return uint64(bits.ReverseBytes32(consumed & ConsumedMask))
+}
 
 // Consumed undoes ConsumedWord.
 func Consumed(word uint64) uint32 { return bits.ReverseBytes32(uint32(word)) & ConsumedMask }
