@@ -64,16 +64,11 @@ type Window struct {
 
 // Open allocates at least size bytes and registers them by the first route that works.
 func Open(dev gpu.Device, size int64, register Register) (*Window, error) {
-	return OpenFrom(DMABuf, dev, size, register)
-}
-
-// OpenFrom is Open without the routes before first.
-func OpenFrom(first Route, dev gpu.Device, size int64, register Register) (*Window, error) {
 	if size <= 0 || size > math.MaxInt64-2*Alignment {
 		return nil, fmt.Errorf("a window of %d bytes: the size must be positive and fit in memory", size)
 	}
 	var notes []string
-	for route := first; ; route++ {
+	for route := DMABuf; ; route++ {
 		w := &Window{Memory: Memory{Route: route, Size: size + padding(uintptr(size))}, Notes: notes, dev: dev}
 		err := w.open(register)
 		if err == nil {
@@ -82,7 +77,7 @@ func OpenFrom(first Route, dev gpu.Device, size int64, register Register) (*Wind
 		if closing := w.Close(); closing != nil {
 			return nil, errors.Join(fmt.Errorf("%s: %w", route, err), closing)
 		}
-		if route >= Host {
+		if route == Host {
 			return nil, fmt.Errorf("the NIC reaches no memory: %s: %w", strings.Join(append(notes, route.String()), "; "), err)
 		}
 		notes = append(notes, fmt.Sprintf("%s: %v", route, err))

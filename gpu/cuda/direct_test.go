@@ -1,0 +1,128 @@
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/warpbell/warpbell/gpu"
+)
+
+func TestDirectMatchesTheHeader(t *testing.T) {
+	include := filepath.Join(os.Getenv("CUDA_HOME"), "include")
+	if _, err := os.Stat(filepath.Join(include, "cuda.h")); err != nil {
+		t.Skip("set CUDA_HOME to a folder with include/cuda.h")
+	}
+	source := "#include <cuda.h>\n"
+	for name, value := range map[string]int{
+		"CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED": deviceRDMA, "CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED": deviceDMABuf,
+		"CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING": deviceWriteOrdering, "CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER": orderedForOwner,
+		"CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD": handleDMABuf, "CU_POINTER_ATTRIBUTE_SYNC_MEMOPS": pointerSyncMemops,
+		"CU_MEMHOSTREGISTER_PORTABLE": registerPortable, "CU_MEMHOSTREGISTER_DEVICEMAP": registerMapped, "CU_MEMHOSTREGISTER_IOMEMORY": registerIO,
+	} {
+		source += fmt.Sprintf("_Static_assert(%s == %d, %q);\n", name, value, name)
+	}
+	for fn, parameters := range map[directEntry]string{
+		cuMemGetHandleForAddressRange: "void *, CUdeviceptr, size_t, CUmemRangeHandleType, unsigned long long",
+		cuPointerSetAttribute:         "const void *, CUpointer_attribute, CUdeviceptr",
+		cuMemHostRegister:             "void *, size_t, unsigned", cuMemHostUnregister: "void *",
+	} {
+		source += fmt.Sprintf("_Static_assert(_Generic(%s, CUresult (*)(%s): 1), %q);\n", fn, parameters, fn)
+	}
+	gcc := exec.Command("gcc", "-fsyntax-only", "-I", include, "-xc", "-")
+	gcc.Stdin = strings.NewReader(source)
+	out, err := gcc.CombinedOutput()
+	require.NoError(t, err, "%s", out)
+}
+
+func (f *fake) openDirect(invoke func(fn directEntry, args []uintptr) result) gpu.Direct {
+	original := invokeDirect
+	f.t.Cleanup(func() { invokeDirect = original })
+	invokeDirect = func(fn directEntry, args []uintptr) (result, error) {
+		assert.EqualValues(f.t, firstContext, f.current[unix.Gettid()], "%s without a context", fn)
+		return invoke(fn, args), nil
+	}
+	return f.open(0)[0].(gpu.Direct)
+}
+
+func newPage(t *testing.T) []byte {
+	page := must(unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON))(t)
+	t.Cleanup(func() { assert.NoError(t, unix.Munmap(page)) })
+	return page
+}
+
+func TestDirectAsksTheCardFirst(t *testing.T) {
+	f := newFake(t)
+	d := f.openDirect(func(directEntry, []uintptr) result { return errOutOfMemory })
+	const p, size = 1 << 20, 1 << 16
+	assert.ErrorContains(t, second(d.ExportDMABuf(p, size)), "open kernel modules")
+	assert.ErrorContains(t, d.PreparePeerMemory(p), "does not support GPUDirect")
+	assert.False(t, must(d.OrdersRemoteWrites())(t))
+
+	f.attributes[deviceDMABuf], f.attributes[deviceRDMA], f.attributes[deviceWriteOrdering] = 1, 1, orderedForOwner
+	assert.ErrorContains(t, second(d.ExportDMABuf(p, size)), "cuMemGetHandleForAddressRange: it went wrong")
+	assert.ErrorContains(t, second(d.ExportDMABuf(p+256, size)), "whole pages")
+	assert.ErrorContains(t, d.PreparePeerMemory(p), "cuPointerSetAttribute: it went wrong")
+	assert.True(t, must(d.OrdersRemoteWrites())(t))
+	require.NoError(t, d.Close())
+	assert.ErrorIs(t, d.Unmap(nil), errClosed)
+}
+
+func TestAFailedMapLeavesNothingRegistered(t *testing.T) {
+	f, page := newFake(t), newPage(t)
+	var calls [][]uintptr
+	d := f.openDirect(func(_ directEntry, args []uintptr) result {
+		calls = append(calls, args)
+		return success
+	})
+	assert.ErrorContains(t, second(d.Map(page[1:], gpu.RAM)), "whole pages")
+	f.failing(cuMemHostGetDevicePointer, errOutOfMemory)
+	assert.True(t, is(second(d.Map(page, gpu.Registers)), errOutOfMemory))
+	assert.Equal(t, [][]uintptr{{addressOf(page), uintptr(len(page)), registerPortable | registerMapped | registerIO}, {addressOf(page)}}, calls)
+}
+
+func TestCardExportsItsMemory(t *testing.T) {
+	const size = 2 << 20
+	d := openCard(t).(gpu.Direct)
+	p := must(d.Alloc(size, gpu.Private))(t)
+	t.Log("orders remote writes:", must(d.OrdersRemoteWrites())(t))
+	needs := func(t *testing.T, attribute uintptr) {
+		if err := d.(*device).require(attribute, "lacks this"); err != nil {
+			t.Skip(err)
+		}
+	}
+	t.Run("peermem", func(t *testing.T) {
+		needs(t, deviceRDMA)
+		require.NoError(t, d.PreparePeerMemory(p.Add(1<<16)))
+		assert.Error(t, d.PreparePeerMemory(0))
+	})
+	t.Run("dma-buf", func(t *testing.T) {
+		needs(t, deviceDMABuf)
+		file := must(d.ExportDMABuf(p.Add(1<<16), 1<<17))(t)
+		assert.EqualValues(t, 1<<17, must(file.Seek(0, io.SeekEnd))(t))
+		require.NoError(t, file.Close())
+	})
+}
+
+func TestCardMapsForeignMemory(t *testing.T) {
+	page := newPage(t)
+	d := openCard(t).(gpu.Direct)
+	fn, s, count := must(d.Load(awaitKernel(t)))(t), must(d.NewStream())(t), must(d.Alloc(8, gpu.Private))(t)
+	p := must(d.Map(page, gpu.RAM))(t)
+	assert.Error(t, second(d.Map(page, gpu.RAM)), "a page is mapped only once")
+	page[0] = 7
+	launch := gpu.Launch{Func: fn, Blocks: 1, Args: []uint64{uint64(count), uint64(p), 7, uint64(p.Add(8))}}
+	require.NoError(t, errors.Join(s.Launch(launch), s.Sync(t.Context())))
+	assert.EqualValues(t, 7, page[8])
+	require.NoError(t, d.Unmap(page))
+	assert.Error(t, d.Unmap(page))
+}
