@@ -1,0 +1,57 @@
+package mlx5_test
+
+import (
+	"encoding/json"
+	"regexp"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/ibgda"
+	"github.com/warpbell/warpbell/ibgda/mlx5/internal/nictest"
+)
+
+func TestBadOffersAreRefused(t *testing.T) {
+	r := newRig(t, nictest.Traits{}, able)
+	e, good := r.engine(t, spec(0, 1)), r.engine(t, spec(1, 1)).Offer()
+	connect := func(offer []byte) error { return e.Connect(t.Context(), [][]byte{e.Offer(), offer}) }
+	for _, c := range []struct{ pattern, replacement, want string }{
+		{`.*`, ``, "made no offer"},
+		{`}$`, ``, "made no offer"},
+		{`mlx5 1`, `mlx5 2`, `in the format "warpbell mlx5 1"`},
+		{`"Rank":1`, `"Rank":0`, "is from rank 0"},
+		{`"Ethernet":true`, `"Ethernet":false`, "one on InfiniBand"},
+		{`"mtu":\d+`, `"mtu":1500`, "impossible endpoint"},
+		{`"psn":\d+`, `"psn":16777216`, "impossible endpoint"},
+		{`"max_reads":\d+`, `"max_reads":0`, "impossible endpoint"},
+		{`"gid":"[^"]*"`, `"gid":"::"`, "impossible endpoint"},
+		{`"gid":"[^"]*"`, `"gid":"192.0.2.99"`, "finding the path to ::ffff:192.0.2.99: no route to host"},
+		{`"Start":\d+`, `"Start":4`, "not aligned"},
+		{`"Numbers":\[\d+,`, `"Numbers":[`, "another plan"},
+		{`"Numbers":\[\d+,`, `"Numbers":[0,`, "no queue pair for the sender of SM 0"},
+		{`"Numbers":\[\d+,`, `"Numbers":[16777216,`, "no queue pair for the sender of SM 0"},
+	} {
+		assert.ErrorContains(t, connect(regexp.MustCompile(c.pattern).ReplaceAll(good, []byte(c.replacement))), c.want)
+	}
+	assert.ErrorContains(t, e.Connect(t.Context(), [][]byte{good}), "1 offers for 2 ranks")
+
+	require.NoError(t, connect(good), "a refused offer changes nothing")
+	assert.ErrorContains(t, connect(good), "only once")
+	require.NoError(t, e.Close())
+	assert.ErrorContains(t, connect(good), "closed")
+	assert.ErrorContains(t, e.Serve(nil, gpu.Launch{}), "closed")
+}
+
+func TestOffersDoNotDependOnThePlansOrder(t *testing.T) {
+	r, s := newRig(t, nictest.Traits{}, able), spec(0, 2)
+	slices.Reverse(s.Plan.QPs)
+	e := r.engine(t, s)
+	require.NoError(t, e.Connect(t.Context(), [][]byte{e.Offer(), r.engine(t, spec(1, 2)).Offer()}))
+	var offer struct{ Numbers []ibgda.QPNumber }
+	require.NoError(t, json.Unmarshal(e.Offer(), &offer))
+	p := e.Pairs()
+	assert.Equal(t, []ibgda.QPNumber{0, p[3].Number, 0, p[2].Number, 0, p[1].Number, 0, p[0].Number}, offer.Numbers)
+}

@@ -1,0 +1,77 @@
+package mlx5
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/ibgda/mlx5/internal/devx"
+	"github.com/warpbell/warpbell/internal/own"
+)
+
+// doorbell is how one slot is rung.
+type doorbell struct {
+	register devx.Doorbell
+	at       gpu.Ptr // where kernels store: the register, or the relay's word
+}
+
+// openDoorbells gives each SM a register for all its queue pairs. A NIC has too few for one each.
+func (e *engine) openDoorbells() error {
+	registers := make([]devx.Doorbell, e.spec.Plan.SMs)
+	for sm := range registers {
+		r, err := e.nic.NewDoorbell()
+		if err != nil {
+			return err
+		}
+		e.owned.Defer(r.Close)
+		registers[sm] = r
+	}
+	for _, a := range e.spec.Plan.QPs {
+		e.doorbells = append(e.doorbells, doorbell{register: registers[a.Owner.SM]})
+	}
+	e.doorbells = append(e.doorbells, doorbell{register: registers[0]})
+
+	mappings := own.New(e.dev)
+	refusal := e.mapDoorbells(mappings)
+	if refusal == nil {
+		e.owned.Defer(mappings.Close)
+		e.info.Doorbell = "GPU"
+		return nil
+	}
+	if err := mappings.Close(); err != nil {
+		return errors.Join(refusal, err)
+	}
+	e.info.Doorbell = "CPU thread"
+	e.info.Notes = append(e.info.Notes, "doorbell not rung by the GPU: "+refusal.Error())
+	words := e.owned.Host(int64(len(e.doorbells)) * wordBytes)
+	if err := e.owned.Err(); err != nil {
+		return err
+	}
+	e.relay = newRelay(words, e.doorbells)
+	return nil
+}
+
+// mapDoorbells points every doorbell at its register. A page can be mapped only once, and registers share pages.
+func (e *engine) mapDoorbells(mappings *own.Set) error {
+	direct, ok := e.dev.(gpu.Direct)
+	if !ok {
+		return fmt.Errorf("the %s cannot map a NIC's registers", e.dev.Info().Name)
+	}
+	mapped := map[uintptr]gpu.Ptr{}
+	for slot, bell := range e.doorbells {
+		page, offset := bell.register.Page()
+		address := reflect.ValueOf(page).Pointer()
+		start, known := mapped[address]
+		if !known {
+			var err error
+			if start, err = direct.Map(page, gpu.Registers); err != nil {
+				return fmt.Errorf(`mapping the register: %w: load the nvidia module with NVreg_RegistryDwords="PeerMappingOverride=1;"`, err)
+			}
+			mappings.Defer(func() error { return direct.Unmap(page) })
+			mapped[address] = start
+		}
+		e.doorbells[slot].at = start.Add(offset)
+	}
+	return nil
+}

@@ -1,0 +1,179 @@
+package mlx5
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/ibgda"
+	"github.com/warpbell/warpbell/ibgda/mlx5/internal/devx"
+	"github.com/warpbell/warpbell/internal/gpuwindow"
+	"github.com/warpbell/warpbell/internal/mlx5"
+	"github.com/warpbell/warpbell/internal/own"
+	"github.com/warpbell/warpbell/ptxgen"
+	"github.com/warpbell/warpbell/verbs"
+)
+
+var errClosed = errors.New("the mlx5 engine is closed")
+
+// engine has a slot for each queue pair of the plan, and a last one for the self-test.
+type engine struct {
+	dev    gpu.Device
+	device verbs.DeviceInfo
+	spec   ibgda.Spec
+	layout layout
+	info   ibgda.EngineInfo
+	// owned is closed newest first: the relay, then queues, then the registers and memory that they use, then the NIC.
+	owned *own.Set
+
+	nic           *devx.NIC
+	window, rings *gpuwindow.Window
+	region        verbs.Region
+	ringMemory    devx.Memory
+	doorbells     []doorbell    // by slot
+	queues        []*devx.Queue // by slot
+	relay         *relay        // nil if kernels ring
+	local         offer
+
+	pairs        []ibgda.QueuePair
+	table        gpu.Ptr
+	used, closed bool // Connect has changed a queue; Close was called
+}
+
+func newEngine(dev gpu.Device, device verbs.DeviceInfo, s ibgda.Spec) *engine {
+	return &engine{
+		dev: dev, device: device, spec: s, layout: layout{slots: len(s.Plan.QPs) + 1, depth: s.Depth},
+		info: ibgda.EngineInfo{Name: name, Device: device.Name}, owned: own.New(dev),
+	}
+}
+
+func (e *engine) open(ctx context.Context, m machine) error {
+	o := e.owned
+	o.Do(func() error { return e.openNIC(m) })
+	o.Do(e.openWindow)
+	o.Do(func() error { return e.openRings(ctx) })
+	o.Do(e.openDoorbells)
+	o.Do(func() error { return e.openQueues(ctx) })
+	o.Do(func() error {
+		if e.relay != nil {
+			o.Defer(e.relay.start())
+		}
+		e.local = e.newOffer()
+		return e.selfTest(ctx, m.patience)
+	})
+	return o.Err()
+}
+
+func (e *engine) openNIC(m machine) error {
+	library, err := m.library()
+	if err != nil {
+		return err
+	}
+	if e.nic, err = library.Open(e.device.Name, e.device.Port); err != nil {
+		return err
+	}
+	e.owned.Defer(e.nic.Close)
+	if limit := e.nic.Limits.Depth; e.spec.Depth > limit {
+		return fmt.Errorf("a queue depth of %d: the NIC allows at most %d", e.spec.Depth, limit)
+	}
+	return e.spec.Check(e.nic.Limits.Pairs - 1) // the self-test takes one
+}
+
+func (e *engine) openWindow() (err error) {
+	e.window, err = e.openMemory("window", e.spec.WindowBytes, func(m gpuwindow.Memory) (release func() error, err error) {
+		e.region, release, err = e.nic.RegisterWindow(m, e.spec.WindowBytes)
+		return release, err
+	})
+	if err == nil {
+		e.info.Window = e.window.Route.String()
+	}
+	return err
+}
+
+func (e *engine) openRings(ctx context.Context) (err error) {
+	e.rings, err = e.openMemory("rings", e.layout.bytes(), func(m gpuwindow.Memory) (release func() error, err error) {
+		e.ringMemory, release, err = e.nic.RegisterRings(m)
+		return release, err
+	})
+	if err != nil {
+		return err
+	}
+	return e.withStream(func(s gpu.Stream) error {
+		start, size := e.layout.allCompletions()
+		if err := s.Fill(e.rings.Ptr.Add(start), mlx5.CompletionFill, size); err != nil {
+			return err
+		}
+		return finish(ctx, s, 0)
+	})
+}
+
+func (e *engine) openMemory(what string, size int64, register gpuwindow.Register) (*gpuwindow.Window, error) {
+	w, err := gpuwindow.Open(e.dev, size, register)
+	if err != nil {
+		return nil, err
+	}
+	e.owned.Defer(w.Close)
+	for _, note := range w.Notes {
+		e.info.Notes = append(e.info.Notes, fmt.Sprintf("%s not in %s", what, note))
+	}
+	return w, nil
+}
+
+func (e *engine) openQueues(ctx context.Context) error {
+	for slot, bell := range e.doorbells {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		q, err := e.nic.NewQueue(devx.QueueConfig{
+			Memory: e.ringMemory, Sends: e.layout.sends(slot), Completions: e.layout.completions(slot),
+			Depth: e.spec.Depth, Doorbell: bell.register,
+		})
+		if err != nil {
+			return err
+		}
+		e.owned.Defer(q.Close)
+		e.queues = append(e.queues, q)
+	}
+	return nil
+}
+
+// withStream lends a stream. None is kept, because a GPU has few that run at once.
+func (e *engine) withStream(use func(gpu.Stream) error) error {
+	s, err := e.dev.NewStream()
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(s), s.Close())
+}
+
+// Options narrows the fences to the GPU only if all that they order is there.
+func (e *engine) Options() ibgda.Options {
+	o := ibgda.Options{Depth: e.spec.Depth, Scope: ptxgen.Sys, Completions: ibgda.Ring}
+	if e.rings.Route == gpuwindow.Host {
+		o.Placement = ibgda.OnHost
+	} else if e.window.Route != gpuwindow.Host && e.relay == nil {
+		o.Scope = ptxgen.GPU
+	}
+	return o
+}
+
+func (e *engine) Info() ibgda.EngineInfo   { return e.info }
+func (e *engine) Window() gpu.Ptr          { return e.window.Ptr }
+func (e *engine) Pairs() []ibgda.QueuePair { return e.pairs }
+func (e *engine) Table() gpu.Ptr           { return e.table }
+
+func (e *engine) Serve(s gpu.Stream, client gpu.Launch) error {
+	if e.closed {
+		return errClosed
+	}
+	if e.relay != nil {
+		e.relay.wake()
+	}
+	return s.Launch(client)
+}
+
+func (e *engine) Close() error {
+	e.closed = true
+	return e.owned.Close()
+}

@@ -1,0 +1,130 @@
+package mlx5_test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/hex"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/ibgda"
+	"github.com/warpbell/warpbell/ibgda/mlx5/internal/nictest"
+	"github.com/warpbell/warpbell/internal/mlx5"
+	"github.com/warpbell/warpbell/internal/own"
+	"github.com/warpbell/warpbell/ptxgen"
+	"github.com/warpbell/warpbell/ptxgen/warp"
+)
+
+const (
+	control = "sizeof(struct mlx5_wqe_ctrl_seg)"
+	payload = control + " + sizeof(struct mlx5_wqe_raddr_seg)"
+	inline  = payload + " + sizeof(struct mlx5_wqe_inl_data_seg)"
+	indices = "(1 << 8 * sizeof(((struct mlx5_cqe64 *)0)->wqe_counter))"
+)
+
+// inC is what each constant of package internal/mlx5 is in the vendor's headers.
+var inC = map[string]string{
+	"BlockBytes": "MLX5_SEND_WQE_BB", "SegmentBytes": control, "MaxInline": "MLX5_SEND_WQE_BB - (" + inline + ")",
+	"InlineFlag": "MLX5_INLINE_SEG", "FlagSignalled": "MLX5_WQE_CTRL_CQ_UPDATE", "FlagFence": "MLX5_WQE_CTRL_FENCE",
+	"SegmentsMask": "MLX5_WQE_CTRL_DS_MASK", "IndexMask": indices + " - 1", "MaxDepth": "1 << ((1 << WIDTH(qpc, log_sq_size)) - 1)",
+	"OpNop": "MLX5_OPCODE_NOP", "OpWrite": "MLX5_OPCODE_RDMA_WRITE", "OpFetchAdd": "MLX5_OPCODE_ATOMIC_FA",
+	"atFlags": "offsetof(struct mlx5_wqe_ctrl_seg, fm_ce_se)", "atRemote": control, "atPayload": payload, "atInline": inline,
+	"atResult": payload + " + sizeof(struct mlx5_wqe_atomic_seg)",
+
+	"RecordBytes": "sizeof(__be32) * (MLX5_SND_DBR + 1)", "RecordSend": "sizeof(__be32) * MLX5_SND_DBR",
+	"RecordConsumed": "sizeof(__be32) * MLX5_CQ_SET_CI", "ConsumedMask": "(1 << WIDTH(cqc, consumer_counter)) - 1",
+
+	"CompletionBytes": "sizeof(struct mlx5_cqe64)", "CompletionFill": "MLX5_CQE_INVALID << 4 | 0xf",
+	"CompletionSyndrome": "offsetof(struct mlx5_err_cqe, syndrome) - 3", "CompletionSyndromeWord": "offsetof(struct mlx5_err_cqe, syndrome) - 7",
+	"CompletionQP": "offsetof(struct mlx5_cqe64, sop_drop_qpn)", "CompletionTail": "offsetof(struct mlx5_cqe64, wqe_counter)",
+	"CompletionLastWord": "offsetof(struct mlx5_cqe64, op_own) - 7",
+	"KindSent":           "MLX5_CQE_REQ", "KindRequesterError": "MLX5_CQE_REQ_ERR", "KindInvalid": "MLX5_CQE_INVALID",
+
+	"LocalLength": "MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR", "LocalOperation": "MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR",
+	"LocalProtection": "MLX5_CQE_SYNDROME_LOCAL_PROT_ERR", "Flushed": "MLX5_CQE_SYNDROME_WR_FLUSH_ERR",
+	"RemoteInvalid": "MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR", "RemoteAccess": "MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR",
+}
+
+func TestFormatMatchesTheHeaders(t *testing.T) {
+	files, err := filepath.Glob("../../internal/mlx5/*.go")
+	require.NoError(t, err)
+	claims := nictest.Constants(t, slices.DeleteFunc(files, func(name string) bool { return strings.HasSuffix(name, "_test.go") })...)
+	for i, c := range claims {
+		claims[i].Expression = inC[c.Name]
+	}
+	nictest.Hold(t, claims)
+}
+
+// vendorsRequests prints the ring, record and doorbell that the test's kernel must leave.
+const vendorsRequests = `
+static uint8_t ring[16][MLX5_SEND_WQE_BB];
+static int posted;
+static const uint32_t qp = 0xabcdef;
+
+static void *begin(int opcode, int segments, int flags, uint64_t remote) {
+	struct mlx5_wqe_ctrl_seg *control = (void *)ring[posted];
+	mlx5dv_set_ctrl_seg(control, posted++, opcode, 0, qp, flags, segments, 0, 0);
+	struct mlx5_wqe_raddr_seg *address = (void *)(control + 1);
+	*address = (struct mlx5_wqe_raddr_seg){.raddr = htobe64(0x3132333435360000 + remote), .rkey = htobe32(0xb1b2b3b4)};
+	return address + 1;
+}
+
+static void data(void *at, uint32_t size, uint64_t local) { mlx5dv_set_data_seg(at, size, 0xa1a2a3a4, 0x1112131415160000 + local); }
+
+int main(void) {
+	data(begin(MLX5_OPCODE_RDMA_WRITE, 3, 0, 0x3738), 0x01020304, 0x1718);
+	data(begin(MLX5_OPCODE_RDMA_WRITE, 2, 0, 0), 0, 0); /* the segment is written, but not counted */
+	struct mlx5_wqe_atomic_seg *atomic = begin(MLX5_OPCODE_ATOMIC_FA, 4, MLX5_WQE_CTRL_CQ_UPDATE, 0x88);
+	atomic->swap_add = htobe64(0xc1c2c3c4c5c6c7c8);
+	data(atomic + 1, 8, 0);
+	for (int size = 0; size <= 28; size += 4) {
+		struct mlx5_wqe_inl_data_seg *header = begin(MLX5_OPCODE_RDMA_WRITE, 2 + (sizeof *header + size + 15) / 16, MLX5_WQE_CTRL_CQ_UPDATE, size);
+		header->byte_count = htobe32(size | MLX5_INLINE_SEG);
+		memcpy(header + 1, "abcdefghijklmnopqrstuvwxyz01", size);
+	}
+	__be32 record[2] = {[MLX5_SND_DBR] = htobe32(posted)};
+	struct mlx5_wqe_ctrl_seg doorbell = {0};
+	mlx5dv_set_ctrl_seg(&doorbell, posted, MLX5_OPCODE_NOP, 0, qp, 0, 0, 0, 0); /* as NVSHMEM and NCCL ring */
+	fwrite(ring, sizeof ring, 1, stdout), fwrite(record, sizeof record, 1, stdout), fwrite(&doorbell, 8, 1, stdout);
+}
+`
+
+func TestKernelsWriteWhatTheVendorsCodeDoes(t *testing.T) {
+	const depth, ringBytes = 16, 16 * mlx5.BlockBytes
+	want := nictest.Run(t, vendorsRequests)
+	kernel, err := ptxgen.Build("requests", ptxgen.WarpSize, func(b *ptxgen.Builder) {
+		q := ibgda.OpenTable(b, ibgda.Options{Depth: depth, Scope: ptxgen.GPU}, 2, b.ParamPtr("table")).Queue(ibgda.Sender, b.U32(1))
+		scratch := b.ParamPtr("scratch")
+		warp.Watchdog{Timeout: b.U64(1), Abort: scratch, Record: scratch.AddN(8)}.Guard(b, func(w warp.Waiter) {
+			q.Post(w, ibgda.Put(b.U64(0x3738), b.U64(0x1718), b.U32(0x01020304)), ibgda.Put(b.U64(0), b.U64(0), b.U32(0)),
+				ibgda.Signal(b.U64(0x88), b.U64(0xc1c2c3c4c5c6c7c8)))
+			var words []ptxgen.U32
+			for word := range slices.Chunk([]byte("abcdefghijklmnopqrstuvwxyz01...."), 4) {
+				q.Post(w, ibgda.PutInline(b.U64(uint64(4*len(words))), words...))
+				words = append(words, b.U32(int(binary.LittleEndian.Uint32(word))))
+			}
+		})
+	})
+	require.NoError(t, err)
+
+	o := own.New(newGPU(t))
+	s, memory := o.Stream(), o.Host(ringBytes+16)
+	pair := ibgda.QueuePair{
+		Number: 0xabcdef, Ring: memory.Ptr, Record: memory.Ptr.Add(ringBytes), Doorbell: memory.Ptr.Add(ringBytes + 8),
+		Completions: o.Upload(t.Context(), s, bytes.Repeat([]byte{mlx5.CompletionFill}, depth*mlx5.CompletionBytes)),
+		Local:       ibgda.Region{Start: 0x1112131415160000, Key: 0xa1a2a3a4},
+		Remote:      ibgda.Region{Start: 0x3132333435360000, Key: 0xb1b2b3b4},
+	}
+	table := o.Upload(t.Context(), s, ibgda.EncodeTable(ibgda.PerSM(0, 2, 1, 1), []ibgda.QueuePair{pair}))
+	launch := gpu.Launch{Func: o.Load(kernel), Blocks: 1, Args: []uint64{uint64(table), uint64(o.Alloc(8+warp.FailureBytes, gpu.Private))}}
+	require.NoError(t, o.Err())
+	require.NoError(t, s.Launch(launch))
+	require.NoError(t, s.Sync(t.Context()))
+	assert.Equal(t, hex.Dump(want), hex.Dump(memory.Bytes))
+}

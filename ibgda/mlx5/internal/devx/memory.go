@@ -1,0 +1,57 @@
+package devx
+
+import (
+	"github.com/warpbell/warpbell/internal/gpuwindow"
+	"github.com/warpbell/warpbell/internal/libibverbs"
+	"github.com/warpbell/warpbell/verbs"
+)
+
+// RingAlignment is that of every ring in its Memory.
+const RingAlignment = 4096
+
+// ringPageSizes are 4 to 64 KiB. The NIC places a ring to a 64th of a page, so huge pages would not do.
+const ringPageSizes = 2*gpuwindow.Alignment - RingAlignment
+
+var routeRemedies = map[gpuwindow.Route]string{
+	gpuwindow.DMABuf:     "it takes Linux 6.1 and rdma-core 43 or later, and a PCIe path between the NIC and the GPU",
+	gpuwindow.PeerMemory: "load the kernel module nvidia-peermem",
+	gpuwindow.Host:       "see the kernel's log",
+}
+
+// RegisterWindow lets peers write and add to the first size bytes of m. Relaxed ordering stays off: with it, a write
+// could pass an earlier one of the same queue pair.
+func (n *NIC) RegisterWindow(m gpuwindow.Memory, size int64) (_ verbs.Region, release func() error, _ error) {
+	const access = libibverbs.AccessLocalWrite | libibverbs.AccessRemoteWrite | libibverbs.AccessRemoteAtomic
+	l := n.lib
+	mr, err := obtain(l, func() *libibverbs.MR {
+		if m.Route == gpuwindow.DMABuf {
+			return l.registerDMABuf(n.pd, 0, uint64(size), m.Address(), int32(m.DMABuf.Fd()), access)
+		}
+		return l.register(n.pd, m.Address(), uint64(size), access)
+	})
+	if err != nil {
+		return verbs.Region{}, nil, failed("registering the window", err, routeRemedies[m.Route])
+	}
+	region := verbs.Region{
+		Start: verbs.Address(m.Address()), Size: size,
+		LocalKey: verbs.LocalKey(mr.LKey), RemoteKey: verbs.RemoteKey(mr.RKey),
+	}
+	return region, func() error { return released("the window", l.deregister(mr)) }, nil
+}
+
+// Memory is the firmware's name for memory that holds rings and their records.
+type Memory uint32
+
+// RegisterRings lets queues be made in m.
+func (n *NIC) RegisterRings(m gpuwindow.Memory) (_ Memory, release func() error, _ error) {
+	l := n.lib
+	request := &umemRequest{address: m.Address(), size: uint64(m.Size), access: libibverbs.AccessLocalWrite, pageSizes: ringPageSizes}
+	if m.Route == gpuwindow.DMABuf {
+		request.address, request.mask, request.dmaBuf = 0, umemDMABuf, int32(m.DMABuf.Fd()) // the address is an offset
+	}
+	u, err := obtain(l, func() *umem { return l.registerUmem(n.context, request) })
+	if err != nil {
+		return 0, nil, failed("registering the rings", err, routeRemedies[m.Route])
+	}
+	return Memory(u.id), func() error { return released("the rings", l.deregisterUmem(u)) }, nil
+}

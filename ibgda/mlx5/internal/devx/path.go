@@ -1,0 +1,72 @@
+package devx
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warpbell/warpbell/internal/libibverbs"
+	"github.com/warpbell/warpbell/verbs"
+)
+
+const (
+	hopLimit = 255
+	// RoCEv2's source ports are the 14 bits above firstUDPPort.
+	firstUDPPort = 0xc000
+	udpPortBits  = 14
+)
+
+// Path is the way to a remote port.
+type Path struct {
+	address       libibverbs.AHAttr
+	ethernet, udp bool
+	mac           [6]byte
+}
+
+// Resolve finds the way to a remote port. Firmware commands resolve nothing, so it asks the kernel for an address
+// handle and reads that.
+func (n *NIC) Resolve(remote verbs.Endpoint) (Path, error) {
+	l := n.lib
+	p := Path{ethernet: n.port.Ethernet, address: libibverbs.AHAttr{
+		DGID: remote.GID, SGIDIndex: uint8(n.port.GIDIndex), HopLimit: hopLimit, DLID: uint16(remote.LID), Port: uint8(n.port.Number),
+	}}
+	if p.ethernet || subnet(remote.GID) != subnet(n.port.GID) {
+		p.address.IsGlobal = 1
+	}
+	create := func() cAH { return l.createAH(n.pd, &p.address) }
+	ah, err := obtain(l, create)
+	if errors.Is(err, unix.EINVAL) && p.address.IsGlobal == 0 {
+		p.address.IsGlobal = 1 // some InfiniBand ports, such as virtual functions, always need the global header
+		ah, err = obtain(l, create)
+	}
+	if err != nil {
+		return Path{}, failed("finding the path to "+remote.GID.String(), err, "check that this port can reach that address")
+	}
+	query := &objectQuery{ah: ah, address: new(addressInfo)}
+	if err = check(l.describe(query, objectAH)); err == nil {
+		p.mac, p.udp = query.address.vector.mac, query.address.vector.udpPort != [2]byte{}
+	}
+	return p, errors.Join(failed("reading an address handle", err, "update rdma-core"), released("an address handle", l.destroyAH(ah)))
+}
+
+func subnet(g verbs.GID) [8]byte { return [8]byte(g[:]) }
+
+// describe puts the path in the command that connects two queue pairs.
+func (p Path) describe(m message, local, remote verbs.QPNumber) {
+	a := p.address
+	m.set(values{pathPort: uint64(a.Port)})
+	if a.IsGlobal != 0 {
+		m.set(values{pathSourceIndex: uint64(a.SGIDIndex), pathHopLimit: uint64(a.HopLimit)})
+		copy(m.bytes(pathGID), a.DGID[:])
+	}
+	if !p.ethernet {
+		m.set(values{pathLID: uint64(a.DLID), pathGlobal: uint64(a.IsGlobal)}) // Ethernet reserves both
+		return
+	}
+	copy(m.bytes(pathMAC), p.mac[:])
+	if p.udp {
+		// Switches choose a link by this port, so a hash of the numbers spreads one peer's queue pairs over all links.
+		const golden = 0x9e3779b97f4a7c15
+		m.set(values{pathUDPPort: firstUDPPort + (uint64(local)<<24|uint64(remote))*golden>>(64-udpPortBits)})
+	}
+}

@@ -1,0 +1,80 @@
+// Package nictest stands in for a ConnectX NIC in tests. It compiles C against the vendor's headers: claims about
+// them, and a strict model of libmlx5 that is loaded as the real one is.
+package nictest
+
+import (
+	"embed"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+//go:embed model
+var sources embed.FS
+
+// excerpts are names whose enumerations or definitions are taken out of kernel headers that need the whole kernel.
+var excerpts = map[string][]string{
+	"device.h": {"HCA_CAP_OPMOD_GET_CUR", "MLX5_CAP_GENERAL", "MLX5_CMD_STAT_OK"},
+	"driver.h": {"MLX5_ATOMIC_OPS_FETCH_ADD"},
+	"qp.h":     {"MLX5_ZERO_LEN_RQ", "MLX5_WQE_CTRL_DS_MASK"},
+}
+
+// kernelHeaders is the folder of mlx5_ifc.h. Without it or the other tools, a test is skipped, or in CI fails.
+func kernelHeaders(t *testing.T) string {
+	found, _ := filepath.Glob("/usr/src/linux-headers-*/include/linux/mlx5/mlx5_ifc.h") // the pattern is well formed
+	_, noCompiler := exec.LookPath("gcc")
+	_, noHeader := os.Stat("/usr/include/infiniband/mlx5dv.h")
+	if len(found) == 0 || noCompiler != nil || noHeader != nil {
+		const missing = "this needs gcc, mlx5dv.h and the kernel's mlx5_ifc.h: run .ci/install-mlx5"
+		if os.Getenv("CI") == "true" {
+			t.Fatal(missing)
+		}
+		t.Skip(missing)
+	}
+	return filepath.Dir(found[len(found)-1])
+}
+
+// workspace is a new folder with the model's sources.
+func workspace(t *testing.T) string {
+	headers, dir := kernelHeaders(t), t.TempDir()
+	model, err := fs.Sub(sources, "model")
+	require.NoError(t, err)
+	require.NoError(t, os.CopyFS(dir, model))
+	generated := fmt.Sprintf("#include %q\n", filepath.Join(headers, "mlx5_ifc.h"))
+	for file, names := range excerpts {
+		text, err := os.ReadFile(filepath.Join(headers, file))
+		require.NoError(t, err)
+		for _, name := range names {
+			excerpt := regexp.MustCompile(`(?m)^enum[^{};]*\{[^}]*\b` + name + `\b[^}]*\};|^#define ` + name + `\b.*`).Find(text)
+			require.NotNil(t, excerpt, "%s has no %s", file, name)
+			generated += string(excerpt) + "\n"
+		}
+	}
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "kernel.h"), []byte(generated), 0o600))
+	return dir
+}
+
+func gcc(dir string, args ...string) error {
+	cmd := exec.Command("gcc", append([]string{"-Wall", "-Werror", "-fno-strict-aliasing"}, args...)...)
+	cmd.Dir = dir
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w\n%s", err, out)
+	}
+	return nil
+}
+
+// Run compiles a C program that sees the vendor's headers, and returns its output.
+func Run(t *testing.T, program string) []byte {
+	dir := workspace(t)
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "main.c"), []byte("#include \"model.h\"\n"+program), 0o600))
+	require.NoError(t, gcc(dir, "-o", "main", "main.c"))
+	out, err := exec.Command(filepath.Join(dir, "main")).Output()
+	require.NoError(t, err)
+	return out
+}

@@ -1,0 +1,203 @@
+/* Firmware commands. Each field is cleared as it is read, and a command with any bit left over is refused. */
+#include "model.h"
+
+static uint8_t command[BYTES(create_qp_in)];
+
+static uint64_t take(uint32_t field) {
+	uint64_t value = 0;
+	for (uint32_t at = field % FIELD_BITS, end = at + field / FIELD_BITS; at < end; at++) {
+		value = value << 1 | (command[at / 8] >> (7 - at % 8) & 1);
+		command[at / 8] &= ~(0x80 >> at % 8);
+	}
+	return value;
+}
+
+static void take_bytes(uint32_t field, uint8_t *to, size_t size) {
+	uint8_t *from = command + field % FIELD_BITS / 8;
+	memcpy(to, from, size);
+	memset(from, 0, size);
+}
+
+static void put(uint8_t *out, uint32_t field, uint64_t value) {
+	for (uint32_t i = 0, width = field / FIELD_BITS; i < width; i++) {
+		uint32_t at = field % FIELD_BITS + width - 1 - i;
+		out[at / 8] |= (value >> i & 1) << (7 - at % 8);
+	}
+}
+
+static bool all_taken(void) {
+	for (size_t i = 0; i < sizeof command; i++)
+		if (command[i]) {
+			complain("byte %#zx of a command has the unexpected bits %#x", i, command[i]);
+			return false;
+		}
+	return true;
+}
+
+/* Returns the opcode, or 0 if the sizes are wrong. */
+static int begin(const void *in, size_t in_size, size_t want_in, void *out, size_t out_size, size_t want_out) {
+	NEED(in_size == want_in && out_size == want_out, 0);
+	memset(command, 0, sizeof command);
+	memcpy(command, in, in_size);
+	memset(out, 0, out_size);
+	return take(FIELD(create_qp_in, opcode));
+}
+
+static int refuse(void *out, int status) {
+	put(out, FIELD(create_qp_out, status), status);
+	put(out, FIELD(create_qp_out, syndrome), 0x5ca1ab1e);
+	return errno = EREMOTEIO;
+}
+
+int mlx5dv_devx_general_cmd(struct ibv_context *context, const void *in, size_t in_size, void *out, size_t out_size) {
+	LOCKED;
+	NEED(by_handle(CONTEXT, context), EINVAL);
+	NEED(begin(in, in_size, BYTES(query_hca_cap_in), out, out_size, BYTES(query_hca_cap_out)) == MLX5_CMD_OP_QUERY_HCA_CAP, EINVAL);
+	int page = take(FIELD(query_hca_cap_in, op_mod)), clock = traits.real_time_clock ? MLX5_TIMESTAMP_FORMAT_CAP_REAL_TIME : 0;
+	NEED(all_taken() && page & HCA_CAP_OPMOD_GET_CUR, EINVAL);
+	if (step_fails()) return refuse(out, MLX5_CMD_STAT_NO_RES_ERR);
+	if (page >> 1 == MLX5_CAP_GENERAL) {
+		put(out, CAP(cmd_hca_cap.log_max_qp), LOG_QUEUES);
+		put(out, CAP(cmd_hca_cap.log_max_cq), 24);
+		put(out, CAP(cmd_hca_cap.log_max_qp_sz), LOG_DEPTH);
+		put(out, CAP(cmd_hca_cap.log_max_cq_sz), 22);
+		put(out, CAP(cmd_hca_cap.log_max_ra_req_qp), LOG_ATOMICS + 1);
+		put(out, CAP(cmd_hca_cap.log_max_ra_res_qp), LOG_ATOMICS);
+		put(out, CAP(cmd_hca_cap.log_max_msg), LOG_MESSAGE);
+		put(out, CAP(cmd_hca_cap.atomic), !traits.no_atomics);
+		put(out, CAP(cmd_hca_cap.sq_ts_format), traits.infiniband ? clock : 0);
+	} else if (page >> 1 == MLX5_CAP_ATOMIC) {
+		put(out, CAP(atomic_caps.atomic_operations), MLX5_ATOMIC_OPS_CMP_SWAP | MLX5_ATOMIC_OPS_FETCH_ADD);
+		put(out, CAP(atomic_caps.atomic_size_qp), MLX5_ATOMIC_SIZE_QP_8BYTES);
+		put(out, CAP(atomic_caps.atomic_req_8B_endianness_mode), traits.admits_big_endian ? 0 : MLX5_ATOMIC_REQ_MODE_HOST_ENDIANNESS);
+	} else {
+		NEED(page >> 1 == MLX5_CAP_ROCE && !traits.infiniband, EINVAL);
+		put(out, CAP(roce_cap.qp_ts_format), clock);
+	}
+	return 0;
+}
+
+/* Finds a part of a umem that no other queue has. */
+static uint8_t *claim(struct object *o, uint32_t valid, uint32_t id, uint32_t offset_field, uint64_t size, bool ring) {
+	struct object *umem = by_id(UMEM, o->context, take(id));
+	uint64_t offset = take(offset_field);
+	NEED(take(valid) && umem && offset <= umem->size && size <= umem->size - offset, NULL);
+	/* page_offset has 6 bits, so a ring starts at a 64th of the largest page that the kernel may have chosen. */
+	NEED(offset % (ring ? (1ull << (63 - __builtin_clzll(umem->page_sizes))) / 64 : 8) == 0, NULL);
+	uint8_t *bytes = use(o, umem)->bytes + offset;
+	for (struct object *q = objects; q; q = q->next) {
+		if (q->kind != CQ && q->kind != QP) continue;
+		NEED(bytes + size <= q->bytes || bytes >= q->bytes + q->size, NULL);
+		NEED(!q->record || bytes + size <= (uint8_t *)q->record || bytes >= (uint8_t *)(q->record + 2), NULL);
+	}
+	return bytes;
+}
+
+static bool create_cq(struct object *o) {
+	uint64_t log = take(CQC(log_cq_size)), size = sizeof(struct mlx5_cqe64) << log;
+	NEED(o->bytes = claim(o, FIELD(create_cq_in, cq_umem_valid), CQ_UMEM_ID, CQ_UMEM_OFFSET, size, true), false);
+	o->entries = 1 << log, o->size = size;
+	NEED(o->record = (void *)claim(o, CQC(dbr_umem_valid), CQ_DBR_UMEM_ID, CQC(dbr_addr), 8, false), false);
+	NEED(o->page = by_id(UAR_PAGE, o->context, take(CQC(uar_page))), false);
+	NEED(take(CQC(c_eqn_or_apu_element)) == EVENT_QUEUE && take(CQC(oi)), false);
+	for (uint32_t i = 0; i < o->entries; i++) NEED(mlx5dv_get_cqe_opcode((struct mlx5_cqe64 *)o->bytes + i) == MLX5_CQE_INVALID, false);
+	return true;
+}
+
+static bool create_qp(struct object *o) {
+	uint64_t log = take(QPC(log_sq_size)), size = MLX5_SEND_WQE_BB << log;
+	NEED(log <= LOG_DEPTH, false);
+	NEED(o->bytes = claim(o, FIELD(create_qp_in, wq_umem_valid), FIELD(create_qp_in, wq_umem_id), FIELD(create_qp_in, wq_umem_offset), size, true), false);
+	o->entries = 1 << log, o->size = size;
+	NEED(o->record = (void *)claim(o, QPC(dbr_umem_valid), QP_DBR_UMEM_ID, QPC(dbr_addr), 8, false), false);
+	NEED(o->page = by_id(UAR_PAGE, o->context, take(QPC(uar_page))), false);
+	NEED(o->pd = by_id(PD, o->context, take(QPC(pd))), false);
+	NEED(o->cq = by_id(CQ, o->context, take(QPC(cqn_snd))), false);
+	use(o, o->pd), use(o, o->cq);
+	NEED(by_id(CQ, o->context, take(QPC(cqn_rcv))) && take(QPC(rq_type)) == MLX5_ZERO_LEN_RQ, false);
+	NEED(take(QPC(st)) == MLX5_QPC_ST_RC && take(QPC(pm_state)) == MLX5_QPC_PM_STATE_MIGRATED, false);
+	NEED(take(QPC(ts_format)) == (traits.real_time_clock ? MLX5_TIMESTAMP_FORMAT_DEFAULT : MLX5_TIMESTAMP_FORMAT_FREE_RUNNING), false);
+	return true;
+}
+
+struct mlx5dv_devx_obj *mlx5dv_devx_obj_create(struct ibv_context *context, const void *in, size_t in_size, void *out, size_t out_size) {
+	LOCKED;
+	_Static_assert(BYTES(create_cq_in) == BYTES(create_qp_in) && BYTES(create_cq_out) == BYTES(create_qp_out), "one check serves both");
+	int op = begin(in, in_size, BYTES(create_qp_in), out, out_size, BYTES(create_qp_out));
+	NEED(by_handle(CONTEXT, context) && (op == MLX5_CMD_OP_CREATE_CQ || op == MLX5_CMD_OP_CREATE_QP), NULL);
+	if (step_fails()) return refuse(out, MLX5_CMD_STAT_NO_RES_ERR), NULL;
+	struct object *o = make(op == MLX5_CMD_OP_CREATE_CQ ? CQ : QP, (void *)context);
+	if (!(o->kind == CQ ? create_cq(o) : create_qp(o)) || !all_taken() || o->record[0] || o->record[1]) {
+		complain("a queue's doorbell record must start as zeros"); /* only the first complaint is kept */
+		destroy(o->kind, o);
+		return refuse(out, MLX5_CMD_STAT_BAD_PARAM_ERR), NULL;
+	}
+	put(out, o->kind == CQ ? FIELD(create_cq_out, cqn) : FIELD(create_qp_out, qpn), o->id);
+	return (void *)o;
+}
+
+static bool to_init(struct object *o) {
+	NEED(take(PATH(vhca_port_num)) == PORT && take(QPC(pm_state)) == MLX5_QPC_PM_STATE_MIGRATED, false);
+	o->access = take(QPC(rwe)) * IBV_ACCESS_REMOTE_WRITE | take(QPC(rae)) * IBV_ACCESS_REMOTE_ATOMIC;
+	NEED(take(QPC(atomic_mode)) == MLX5_QPC_ATOMIC_MODE_UP_TO_8B, false);
+	return true;
+}
+
+static bool take_path(struct object *o) {
+	uint8_t gid[16], own[16], mac[6], want[6];
+	bool global = !traits.infiniband || take(PATH(grh));
+	NEED(take(PATH(vhca_port_num)) == PORT && (global || !traits.needs_grh), false);
+	if (global) {
+		take_bytes(PATH(rgid_rip), gid, sizeof gid);
+		o->remote_device = device_with_gid(gid);
+		NEED(o->remote_device >= 0 && take(PATH(src_addr_index)) == GID_INDEX && take(PATH(hop_limit)) > 1, false);
+	}
+	if (traits.infiniband) {
+		int device = take(PATH(rlid)) - LID_OF(0);
+		gid_of(device, gid), gid_of(o->device, own);
+		NEED(global ? device == o->remote_device : !memcmp(gid, own, 8), false);
+		o->remote_device = device;
+		return true;
+	}
+	take_bytes(PATH(rmac_47_32), mac, sizeof mac), mac_of(o->remote_device, want);
+	NEED(!memcmp(mac, want, sizeof mac) && (traits.roce_v1 || take(PATH(udp_sport)) >= 0xc000), false);
+	return true;
+}
+
+static bool to_rtr(struct object *o) {
+	o->mtu = take(QPC(mtu)), o->remote_qp = take(QPC(remote_qpn)), o->receive_psn = take(QPC(next_rcv_psn));
+	/* The ports have MTUs of 4096, 2048, 1024 and 512. */
+	NEED(o->mtu >= MLX5_QPC_MTU_256_BYTES && o->mtu <= MLX5_QPC_MTU_4K_BYTES - o->device, false);
+	NEED(take(QPC(log_msg_max)) == LOG_MESSAGE && take(QPC(log_rra_max)) == LOG_ATOMICS && take(QPC(min_rnr_nak)), false);
+	return take_path(o);
+}
+
+static bool to_rts(struct object *o) {
+	o->send_psn = take(QPC(next_send_psn));
+	NEED(take(QPC(log_sra_max)) == LOG_ATOMICS && take(QPC(retry_count)) && take(QPC(rnr_retry)) && take(PATH(ack_timeout)), false);
+	return true;
+}
+
+int mlx5dv_devx_obj_modify(struct mlx5dv_devx_obj *handle, const void *in, size_t in_size, void *out, size_t out_size) {
+	LOCKED;
+	static const struct {
+		int op;
+		bool (*apply)(struct object *);
+	} moves[] = {[RESET] = {MLX5_CMD_OP_RST2INIT_QP, to_init}, {MLX5_CMD_OP_INIT2RTR_QP, to_rtr}, {MLX5_CMD_OP_RTR2RTS_QP, to_rts}};
+#define LIKE_CREATE(type) (BYTES(type) == BYTES(create_qp_in) && OFFSET(type, qpc) == OFFSET(create_qp_in, qpc))
+	_Static_assert(LIKE_CREATE(rst2init_qp_in) && LIKE_CREATE(init2rtr_qp_in) && LIKE_CREATE(rtr2rts_qp_in), "QPC serves all");
+	struct object *o = by_handle(QP, handle);
+	int op = begin(in, in_size, BYTES(rst2init_qp_in), out, out_size, BYTES(rst2init_qp_out));
+	NEED(o && take(FIELD(rst2init_qp_in, qpn)) == o->id, EINVAL);
+	NEED(o->state < RTS && op == moves[o->state].op, refuse(out, MLX5_CMD_STAT_BAD_QP_STATE_ERR));
+	if (step_fails()) return refuse(out, MLX5_CMD_STAT_NO_RES_ERR);
+	if (!moves[o->state].apply(o) || !all_taken()) return refuse(out, MLX5_CMD_STAT_BAD_PARAM_ERR);
+	o->state++;
+	return 0;
+}
+
+int mlx5dv_devx_obj_destroy(struct mlx5dv_devx_obj *handle) {
+	LOCKED;
+	answer_doorbells(); /* so that none is found later for a queue pair that is gone */
+	return destroy(by_handle(CQ, handle) ? CQ : QP, handle);
+}

@@ -1,0 +1,117 @@
+package mlx5_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/warpbell/warpbell/ep"
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/gpu/emu"
+	"github.com/warpbell/warpbell/ibgda"
+	"github.com/warpbell/warpbell/ibgda/conformance"
+	"github.com/warpbell/warpbell/ibgda/loopback"
+	"github.com/warpbell/warpbell/ibgda/mlx5/internal/nictest"
+	"github.com/warpbell/warpbell/internal/cluster"
+	"github.com/warpbell/warpbell/internal/cluster/clustertest"
+	"github.com/warpbell/warpbell/internal/reference"
+	"github.com/warpbell/warpbell/internal/trial"
+	"github.com/warpbell/warpbell/internal/workload"
+	runner "github.com/warpbell/warpbell/verbs/conformance"
+)
+
+// passesJob takes a batch through dispatch and combine twice, verifies it, and returns what rank 0 used.
+func passesJob(t *testing.T, g cluster.GPU, nodes, ranksPerNode int, engines ...ibgda.Driver) ibgda.EngineInfo {
+	const hidden, topK, tokens = 128, 3, 20
+	ctx, experts := t.Context(), 2*nodes*ranksPerNode
+	router, err := workload.NewRouter(workload.Model{Hidden: hidden, Experts: experts, TopK: topK}, workload.Traffic{})
+	require.NoError(t, err)
+	topology := reference.Topology{Nodes: nodes, RanksPerNode: ranksPerNode, Experts: experts, TopK: topK}
+	plan, err := trial.NewPlan(trial.Generate(topology, hidden, router, 1, func(ep.Rank) int { return tokens }), trial.Options{DType: ep.BF16})
+	require.NoError(t, err)
+
+	c := clustertest.Open(t, cluster.Options{GPU: g, Nodes: nodes, RanksPerNode: ranksPerNode, Timeout: time.Minute})
+	// In lockstep, a rank that waits for its peers' offers would hold up their self-tests.
+	machine := c.Machine
+	c.Machine = nil
+	require.NoError(t, c.Connect(ctx, func(r ep.Rank) ep.Config {
+		config := plan.Config(r)
+		config.Engines, config.SMs, config.QueueDepth, config.ChunkTokens = engines, 2, 4, 2
+		return config
+	}))
+	c.Machine = machine
+	tr, err := plan.Load(ctx, c)
+	require.NoError(t, err)
+	for range 2 {
+		require.NoError(t, tr.Run(ctx, trial.Round...))
+		_, err = tr.Verify(ctx)
+		require.NoError(t, err)
+	}
+	return c.Ranks[0].Buffer.Engine()
+}
+
+func TestJobsOnEveryRoute(t *testing.T) {
+	for _, memory := range []struct {
+		window string
+		traits nictest.Traits
+	}{
+		{"GPU memory by dma-buf", nictest.Traits{}},
+		{"GPU memory by peermem", nictest.Traits{NoDMABuf: true}},
+		{"pinned host memory", nictest.Traits{NoDMABuf: true, NoPeerMemory: true}},
+	} {
+		for _, doorbell := range []string{"GPU", "CPU thread"} {
+			t.Run(memory.window+", "+doorbell, func(t *testing.T) {
+				abilities := nictest.Abilities{Memory: true, Registers: doorbell == "GPU"}
+				info := passesJob(t, cluster.Emu, 2, 2, newRig(t, memory.traits, abilities))
+				info.Notes = nil
+				assert.Equal(t, ibgda.EngineInfo{Name: "mlx5", Device: "mlx5_0", Window: memory.window, Doorbell: doorbell}, info)
+			})
+		}
+	}
+}
+
+// The model reaches pinned host memory of a real card too.
+func TestJobOnAPlainDevice(t *testing.T) {
+	clustertest.OnEachGPU(t, func(t *testing.T, g cluster.GPU) {
+		info := passesJob(t, g, 2, 2, newRig(t, nictest.Traits{}, nictest.Abilities{}))
+		assert.Equal(t, "pinned host memory, CPU thread", info.Window+", "+info.Doorbell)
+	})
+}
+
+func TestJobsOnEveryKindOfNIC(t *testing.T) {
+	for name, traits := range map[string]nictest.Traits{
+		"RoCEv1 with a real-time clock and a shared register": {RoCEv1: true, RealTimeClock: true, NoDedicatedUAR: true},
+		"InfiniBand of two subnets, with combining registers": {InfiniBand: true, RealTimeClock: true, NoUncachedUAR: true},
+		"InfiniBand virtual function":                         {InfiniBand: true, NeedsGRH: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			assert.Empty(t, passesJob(t, cluster.Emu, nictest.Devices, 1, newRig(t, traits, able)).Notes)
+		})
+	}
+}
+
+func TestJobFallsBackFromABrokenNIC(t *testing.T) {
+	info := passesJob(t, cluster.Emu, 2, 1, newRig(t, nictest.Traits{BigEndian: true}, able), loopback.Driver{})
+	assert.Equal(t, "loopback", info.Name)
+	assert.Contains(t, strings.Join(info.Notes, "\n"), "byte order")
+}
+
+func TestConformance(t *testing.T) {
+	for name, abilities := range map[string]nictest.Abilities{"direct": able, "through the host": {}} {
+		t.Run(name, func(t *testing.T) {
+			runner.Test(t, conformance.Cases(conformance.Target{
+				Driver: newRig(t, nictest.Traits{}, abilities),
+				OpenGPUs: func(ranks int) (devices []gpu.Device, _ error) {
+					machine := emu.New(emu.Options{Seed: 1})
+					for node := range ranks {
+						devices = append(devices, machine.NewDevice(node))
+					}
+					return devices, nil
+				},
+			}))
+		})
+	}
+}

@@ -1,0 +1,108 @@
+// Package mlx5 is the engine in which a ConnectX NIC itself consumes the rings that kernels write. It loads
+// rdma-core's libmlx5 at run time, so a program needs no cgo to build, and starts on a machine that has no such NIC.
+//
+// The window and the rings each go in GPU memory if the NIC can reach it, and else in pinned host memory. Kernels
+// ring the NIC's doorbell if the driver lets them map it, and else a thread rings for them. Before Open returns, a
+// kernel has written and added through the NIC, and seen the results.
+//
+// The engine is tested against the vendor's headers and a model of the NIC. It has not run on a real one.
+package mlx5
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/ibgda"
+	"github.com/warpbell/warpbell/ibgda/mlx5/internal/devx"
+	"github.com/warpbell/warpbell/ptxgen"
+	"github.com/warpbell/warpbell/verbs"
+	"github.com/warpbell/warpbell/verbs/ibv"
+)
+
+const name = "mlx5"
+
+// Driver opens mlx5 engines.
+type Driver struct {
+	// Device is an RDMA device, such as "mlx5_0". Empty is the first mlx5 device that has an active port.
+	Device string
+}
+
+// Name is "mlx5".
+func (Driver) Name() string { return name }
+
+// OnGPU is false.
+func (Driver) OnGPU() bool { return false }
+
+// Open implements [ibgda.Driver]. If the machine has no such NIC, the error matches [verbs.ErrUnavailable].
+// After any error, nothing is left open.
+func (d Driver) Open(ctx context.Context, dev gpu.Device, s ibgda.Spec) (ibgda.Engine, error) {
+	return d.open(ctx, thisMachine, dev, s)
+}
+
+// machine is what an engine finds around it.
+type machine struct {
+	devices  func() ([]string, error)
+	inspect  func(device string) (verbs.DeviceInfo, error)
+	library  func() (*devx.Library, error)
+	patience time.Duration // of each wait in the self-test
+}
+
+var thisMachine = machine{
+	devices: ibv.Devices,
+	inspect: func(device string) (verbs.DeviceInfo, error) {
+		d, err := ibv.Open(ibv.Options{Name: device})
+		if err != nil {
+			return verbs.DeviceInfo{}, err
+		}
+		return d.Info(), d.Close()
+	},
+	library:  sync.OnceValues(func() (*devx.Library, error) { return devx.Load(devx.SystemLibrary) }),
+	patience: 2 * time.Second,
+}
+
+func (d Driver) open(ctx context.Context, m machine, dev gpu.Device, s ibgda.Spec) (ibgda.Engine, error) {
+	if err := errors.Join(ibgda.Options{Depth: s.Depth, Scope: ptxgen.Sys}.Validate(), s.Check(math.MaxInt), ctx.Err()); err != nil {
+		return nil, err
+	}
+	device, err := d.choose(m)
+	if err != nil {
+		return nil, err
+	}
+	e := newEngine(dev, device, s)
+	if err := e.open(ctx, m); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", device.Name, err), e.Close())
+	}
+	return e, nil
+}
+
+// choose finds the device, with its active port and that port's address.
+func (d Driver) choose(m machine) (verbs.DeviceInfo, error) {
+	candidates := []string{d.Device}
+	if d.Device == "" {
+		var err error
+		if candidates, err = m.devices(); err != nil {
+			return verbs.DeviceInfo{}, err
+		}
+	}
+	var refusals []string
+	for _, candidate := range candidates {
+		switch info, err := m.inspect(candidate); {
+		case err != nil && d.Device != "":
+			return info, err
+		case err != nil:
+			refusals = append(refusals, err.Error())
+		case info.Driver != name:
+			refusals = append(refusals, fmt.Sprintf("%s has the %s driver", candidate, info.Driver))
+		default:
+			return info, nil
+		}
+	}
+	return verbs.DeviceInfo{}, fmt.Errorf("%w: this engine needs a ConnectX NIC with an active port (%s): use the proxy engine",
+		verbs.ErrUnavailable, strings.Join(refusals, "; "))
+}

@@ -1,0 +1,171 @@
+package mlx5_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/ibgda"
+	"github.com/warpbell/warpbell/ibgda/mlx5"
+	"github.com/warpbell/warpbell/ibgda/mlx5/internal/nictest"
+	"github.com/warpbell/warpbell/ptxgen"
+	"github.com/warpbell/warpbell/verbs"
+)
+
+func TestUnfitNICsAreRefused(t *testing.T) {
+	for want, traits := range map[string]nictest.Traits{
+		"opening the device for DEVX: operation not supported": {NoDEVX: true},
+		"no 8-byte fetch-add":                          {NoAtomics: true},
+		"atomics are big-endian":                       {AdmitsBigEndian: true},
+		"needs 4 queue pairs and the device has 3":     {Tiny: true},
+		"adding 1 to 0xff gave 0x1000000000000ff":      {BigEndian: true},
+		"a signal arrived without the write before it": {DropsWrites: true},
+		"syndrome 0x15 (retries exceeded":              {Unplugged: true},
+		"the NIC completed nothing in 10ms":            {Deaf: true},
+		"the counter reads 0xff and not 0x100":         {DropsAtomics: true},
+	} {
+		t.Run(want, func(t *testing.T) {
+			r := newRig(t, traits, able)
+			switch {
+			case traits.Deaf:
+				r.machine.Patience = 10 * time.Millisecond
+			case traits.DropsAtomics: // the completion must come in time, and the sum never
+				r.machine.Patience = 2 * time.Second
+			}
+			_, err := r.Open(t.Context(), newGPU(t), spec(0, 2))
+			assert.ErrorContains(t, err, want)
+			assert.ErrorContains(t, err, "mlx5_0: ")
+		})
+	}
+}
+
+func TestBadSpecsAreRefused(t *testing.T) {
+	r := newRig(t, nictest.Traits{Tiny: true}, able)
+	for want, spoil := range map[string]func(*ibgda.Spec){
+		"the NIC allows at most 16": func(s *ibgda.Spec) { s.Depth = 32 },
+		"want a power of two":       func(s *ibgda.Spec) { s.Depth = 3 },
+		"want at least 128":         func(s *ibgda.Spec) { s.WindowBytes = 8 },
+		"the plan is incomplete":    func(s *ibgda.Spec) { s.Plan.SMs++ },
+	} {
+		s := spec(0, 1)
+		spoil(&s)
+		_, err := r.Open(t.Context(), newGPU(t), s)
+		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestTheContextBoundsTheSelfTest(t *testing.T) {
+	r := newRig(t, nictest.Traits{Deaf: true}, able)
+	r.machine.Patience = time.Hour
+	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+	defer cancel()
+	_, err := r.Open(ctx, newGPU(t), spec(0, 1))
+	require.Error(t, err)
+	assert.Regexp(t, "deadline exceeded|completed nothing", err.Error())
+}
+
+func TestChoiceOfDevice(t *testing.T) {
+	r := newRig(t, nictest.Traits{}, able)
+	r.machine.Devices[0].Driver, r.machine.Devices[1].Port = "rxe", verbs.Port{}
+	open := func(name string) (ibgda.Engine, error) {
+		return mlx5.Driver{Device: name}.OpenOn(t.Context(), r.machine, r.model.GPU(newGPU(t), able), spec(0, 1))
+	}
+	for name, want := range map[string]string{"": "mlx5_2", "mlx5_3": "mlx5_3"} {
+		e, err := open(name)
+		require.NoError(t, err)
+		assert.Equal(t, want, e.Info().Device)
+		require.NoError(t, e.Close())
+	}
+	_, err := open("mlx5_0")
+	require.ErrorIs(t, err, verbs.ErrUnavailable)
+	assert.ErrorContains(t, err, "mlx5_0 has the rxe driver")
+
+	for library, want := range map[string]string{"libwarpbell-absent.so": "install rdma-core", "libc.so.6": "libc.so.6 has no "} {
+		r.machine.Library = library
+		_, err = open("")
+		require.ErrorIs(t, err, verbs.ErrUnavailable)
+		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestThisMachineLacksADevice(t *testing.T) {
+	_, err := mlx5.Driver{Device: "no such NIC"}.Open(t.Context(), newGPU(t), spec(0, 1))
+	assert.ErrorIs(t, err, verbs.ErrUnavailable)
+}
+
+// cramped is a GPU with no room for a large window.
+type cramped struct{ gpu.Direct }
+
+func (c cramped) Alloc(size int64, sharing gpu.Sharing) (gpu.Ptr, error) {
+	if size > 1<<20 {
+		return 0, errors.New("out of memory")
+	}
+	return c.Direct.Alloc(size, sharing)
+}
+
+func TestFencesReachAsFarAsTheRoutesNeed(t *testing.T) {
+	for note, c := range map[string]struct {
+		abilities nictest.Abilities
+		window    int64
+		want      ibgda.Options
+	}{
+		"":                    {able, 128, ibgda.Options{Scope: ptxgen.GPU}},
+		"PeerMappingOverride": {nictest.Abilities{Memory: true}, 128, ibgda.Options{Scope: ptxgen.Sys}},
+		"window not in GPU memory by peermem: out of memory": {able, 2 << 20, ibgda.Options{Scope: ptxgen.Sys}},
+		"writes out of order":                                {nictest.Abilities{Memory: true, Registers: true, Unordered: true}, 128, ibgda.Options{Scope: ptxgen.Sys, Placement: ibgda.OnHost}},
+	} {
+		r, s := newRig(t, nictest.Traits{}, c.abilities), spec(0, 1)
+		s.WindowBytes, c.want.Depth = c.window, s.Depth
+		e, err := r.OpenOn(t.Context(), r.machine, cramped{r.model.GPU(newGPU(t), c.abilities).(gpu.Direct)}, s)
+		require.NoError(t, err)
+		assert.Equal(t, c.want, e.Options(), note)
+		assert.Contains(t, strings.Join(e.Info().Notes, "\n"), note)
+		require.NoError(t, e.Close())
+	}
+}
+
+func TestFailingEachStepLeaksNothing(t *testing.T) {
+	for name, c := range map[string]struct {
+		traits    nictest.Traits
+		abilities nictest.Abilities
+	}{
+		"direct":           {nictest.Traits{}, able},
+		"through the host": {nictest.Traits{InfiniBand: true, NoDMABuf: true, NoPeerMemory: true, NoUncachedUAR: true}, nictest.Abilities{Memory: true}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, dev := newRig(t, c.traits, c.abilities), newGPU(t)
+			const sms = 5 // their registers take more than one page
+			peer := r.engine(t, spec(1, sms))
+			before, failures := r.model.Open(), ""
+			for step, failed := 1, true; failed; step++ {
+				r.model.FailStep(step)
+				e, err := r.Open(t.Context(), dev, spec(0, sms))
+				if err == nil {
+					err = e.Connect(t.Context(), [][]byte{e.Offer(), peer.Offer()})
+					require.NoError(t, e.Close())
+				}
+				failed = r.model.FailStep(0)
+				require.Empty(t, r.model.Complaint(), "step %d: %v", step, err)
+				require.Equal(t, before, r.model.Open(), "step %d: %v", step, err)
+				if err != nil {
+					require.True(t, failed, err)
+					require.Regexp(t, `input/output error: \w|status 0xf \(no resources\), syndrome 0x5ca1ab1e: \w|failed on demand`, err.Error())
+					failures += err.Error() + "\n"
+				}
+			}
+			for _, step := range []string{
+				"listing RDMA devices", "opening the device", "general capabilities", "atomic capabilities", "allocating a protection domain",
+				"finding an event queue", "creating a completion queue", "creating a queue pair", "the self-test", "finding the path",
+				"reading an address handle", "rank 1: moving a queue pair to init", "to ready to receive", "to ready to send",
+			} {
+				assert.Contains(t, failures, step)
+			}
+		})
+	}
+}
