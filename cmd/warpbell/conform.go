@@ -20,26 +20,35 @@ import (
 
 type conformOptions struct {
 	device        rdma.Choice
+	engines       app.EngineSuite
 	filter, junit string
 	list          bool
 	timeout       time.Duration
 }
 
-// cases is every suite that conform runs, in order. A suite opens nothing until one of its cases runs.
-func (o *conformOptions) cases() []conformance.Case {
-	return conformance.Cases(o.device.Open)
+// cases is every suite that conform runs, in order. A suite keeps nothing open between its cases.
+func (o *conformOptions) cases() ([]conformance.Case, error) {
+	engines, err := o.engines.Cases(o.device)
+	return append(conformance.Cases(o.device.Open), engines...), asDeviceError(err)
 }
 
 func (inv *invocation) conformCommand() *cobra.Command {
 	var o conformOptions
 	cmd := &cobra.Command{
 		Use:   "conform",
-		Short: "Check an RDMA device against the rules of reliable connections",
+		Short: "Check an RDMA device, and the engines that drive it from a GPU",
 		Long: `Conform connects queue pairs of one device to each other, and checks statuses,
-order and memory against the InfiniBand specification. It needs no second host.`,
+order and memory against the InfiniBand specification. It needs no second host.
+
+Kernels then drive each engine: soft and loopback for the soft device; for a NIC,
+mlx5 if it is a ConnectX, and proxy.`,
 		Example: "  warpbell conform --device mlx5_0 --run '^(atomic|flush)/' --junit report.xml",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cases, err := o.selected()
+			all, err := o.cases()
+			if err != nil {
+				return err
+			}
+			cases, err := o.selected(all)
 			if err != nil {
 				return app.Usage(err)
 			}
@@ -52,6 +61,8 @@ order and memory against the InfiniBand specification. It needs no second host.`
 	}
 	f := cmd.Flags()
 	addDeviceFlags(f, &o.device)
+	addGPUFlag(f, &o.engines.GPU)
+	f.Var(word(&o.engines.NIC, "ENGINE"), "nic", "test only this engine, or none (default auto: all that suit)")
 	f.Var(word(&o.filter, "REGEXP"), "run", "run only the cases whose names match")
 	f.BoolVar(&o.list, "list", false, "print the cases and their rules, and run none")
 	f.Var(word(&o.junit, "FILE"), "junit", "also write the report as JUnit XML")
@@ -59,7 +70,7 @@ order and memory against the InfiniBand specification. It needs no second host.`
 	return cmd
 }
 
-func (o *conformOptions) selected() ([]conformance.Case, error) {
+func (o *conformOptions) selected(all []conformance.Case) ([]conformance.Case, error) {
 	if o.list && o.junit != "" {
 		return nil, errors.New("--list runs nothing, so there is no report: leave out --junit")
 	}
@@ -67,7 +78,7 @@ func (o *conformOptions) selected() ([]conformance.Case, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--run: %w", err)
 	}
-	cases := conformance.Select(o.cases(), filter)
+	cases := conformance.Select(all, filter)
 	if len(cases) == 0 {
 		return nil, fmt.Errorf("--run %q matches no case: see 'warpbell conform --list'", o.filter)
 	}
@@ -96,6 +107,9 @@ func (inv *invocation) conform(ctx context.Context, o *conformOptions, cases []c
 	if err != nil {
 		return err
 	}
+	if err := o.engines.Prepare(ctx, cases); err != nil {
+		return err
+	}
 	var junit *os.File
 	if o.junit != "" {
 		if junit, err = os.Create(o.junit); err != nil {
@@ -117,13 +131,21 @@ func (inv *invocation) conform(ctx context.Context, o *conformOptions, cases []c
 			err = errors.Join(err, fmt.Errorf("--junit: %w", failure))
 		}
 	}
+	engines := o.engines.Report()
 	inv.object = struct {
 		*status
 		Device string `json:"device"`
 		Driver string `json:"driver"`
+		app.EngineReport
 		conformance.Report
-	}{&inv.status, info.Name, info.Driver, report}
+	}{&inv.status, info.Name, info.Driver, engines, report}
 	inv.text.device(info.Name, info.Driver, info.Port.MTU)
+	if engines.GPU != "" {
+		inv.text.line("GPU", "%s (%s)", engines.GPUName, engines.GPU)
+	}
+	for _, e := range engines.Engines {
+		inv.text.engine(e, "")
+	}
 	inv.text.conformance(report, ctx.Err() != nil)
 	inv.text.verdict(err == nil, "no case failed")
 	return err

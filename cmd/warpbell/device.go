@@ -21,10 +21,15 @@ func addDeviceFlags(f *pflag.FlagSet, c *rdma.Choice) {
 
 func probeDevice(c rdma.Choice) (verbs.DeviceInfo, error) {
 	info, err := c.Probe()
+	return info, asDeviceError(err)
+}
+
+// asDeviceError marks an error as bad usage if other device flags would mend it.
+func asDeviceError(err error) error {
 	if errors.Is(err, rdma.ErrChoice) || errors.Is(err, verbs.ErrInvalid) {
-		err = app.Usage(err)
+		return app.Usage(err)
 	}
-	return info, err
+	return err
 }
 
 func checkTimeout(timeout time.Duration) error {

@@ -78,7 +78,6 @@ func addKernelFlags(f *pflag.FlagSet, o *app.KernelOptions, dtype, memory string
 	f.Var(word(&o.Memory, "KIND"), "memory", "where rows land: registered or ordinary (default "+memory+")")
 	f.Var(word(&o.Mode, "MODE"), "mode", "only "+app.NormalMode+" in this version")
 	f.Var(word(&o.NIC, "ENGINE"), "nic", "auto, loopback, soft, proxy or mlx5 (default auto)")
-	f.Var(word(&o.Device, "NAME"), "device", "RDMA device for proxy or mlx5 (default the first)")
 	f.Var(word(&o.QPPlan, "PLAN"), "qp-plan", "who owns a queue pair: only "+app.PerSMPlan+" in this version")
 	f.Var(word(&o.Doorbell, "WHEN"), "doorbell", "when it is rung: only "+app.EachDoorbell+" in this version")
 	f.Var(count(&o.SMs), "sms", "SMs of each rank (0 chooses)")
@@ -87,8 +86,13 @@ func addKernelFlags(f *pflag.FlagSet, o *app.KernelOptions, dtype, memory string
 	f.Var(count(&o.QueueDepth), "queue-depth", "requests in a queue pair, a power of two (0 chooses)")
 }
 
+func addGPUFlag(f *pflag.FlagSet, kind *string) {
+	f.Var(word(kind, "KIND"), "gpu", "auto (CUDA if present), cuda or emu (default auto)")
+}
+
 func addJobFlags(f *pflag.FlagSet, o *app.JobOptions, iters string) {
-	f.Var(word(&o.GPU, "KIND"), "gpu", "auto (CUDA if present), cuda or emu (default auto)")
+	addGPUFlag(f, &o.GPU)
+	f.Var(word(&o.Device, "NAME"), "device", "RDMA device for proxy or mlx5 (default the best)")
 	f.Var(word(&o.Loads, "FILE[:KEY/KEY]"), "loads", "draw routing from per-expert counts in a JSON file")
 	f.Var(number(&o.Skew), "skew", "the busiest expert's load over the mean (default 1)")
 	f.Var(number(&o.Masked), "masked", "share of top-k slots that hold -1, from 0 to 1")

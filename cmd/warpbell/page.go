@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/warpbell/warpbell/ibgda"
 	"github.com/warpbell/warpbell/internal/app"
 )
 
@@ -81,6 +82,11 @@ func (p *page) nic(s app.Setup) {
 		p.line("NIC", "none: one node needs no network")
 		return
 	}
+	p.engine(*e, fmt.Sprintf(", %s a rank (%s)", plural(s.QPCount, "QP"), s.QPPlan))
+}
+
+// engine prints what an engine turned out to use, with more at the end of the first line.
+func (p *page) engine(e ibgda.EngineInfo, more string) {
 	what := "on " + e.Device
 	switch e.Name {
 	case app.LoopbackNIC:
@@ -88,7 +94,7 @@ func (p *page) nic(s app.Setup) {
 	case app.SoftNIC:
 		what = "RoCEv2 in Go over UDP"
 	}
-	p.line("NIC", "%s: %s, %s a rank (%s)", e.Name, what, plural(s.QPCount, "QP"), s.QPPlan)
+	p.line("NIC", "%s: %s%s", e.Name, what, more)
 	p.line("", "window: %s", e.Window)
 	p.line("", "doorbell: %s", e.Doorbell)
 	for _, note := range e.Notes {

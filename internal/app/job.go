@@ -42,21 +42,17 @@ func (t *task) withJob(ctx context.Context, o JobOptions, oneLaunch bool, use fu
 		}
 	}()
 	err = t.within(o.Timeout, "opening the GPU", func() (err error) {
-		j.cluster, err = cluster.Open(cluster.Options{
-			GPU: cmp.Or(cluster.GPU(o.GPU), cluster.Auto), Nodes: src.nodes, RanksPerNode: src.ranksPerNode,
-			Seed: o.Seed, Timeout: o.Timeout, OneLaunch: oneLaunch,
+		j.cluster, err = openCluster(o.GPU, cluster.Options{
+			Nodes: src.nodes, RanksPerNode: src.ranksPerNode, Seed: o.Seed, Timeout: o.Timeout, OneLaunch: oneLaunch,
 		})
 		return err
 	})
-	if errors.Is(err, cuda.ErrUnavailable) || errors.Is(err, cuda.ErrUnsupported) {
-		return fmt.Errorf("%w; --gpu emu runs the kernels on the CPU", err)
-	}
 	if err != nil {
 		return err
 	}
 	if src.nodes > 1 {
 		err = t.within(o.Timeout, "choosing the NIC", func() (err error) {
-			j.network, err = o.network(j.cluster.Info, openNIC)
+			j.network, err = o.network(j.cluster.Info, thisMachine)
 			return err
 		})
 		if err != nil {
@@ -84,6 +80,16 @@ func (t *task) withJob(ctx context.Context, o JobOptions, oneLaunch bool, use fu
 	}
 	j.setup = setupOf(j, src, o.Seed)
 	return use(j)
+}
+
+// openCluster opens the GPU that --gpu names.
+func openCluster(kind string, o cluster.Options) (*cluster.Cluster, error) {
+	o.GPU = cmp.Or(cluster.GPU(kind), cluster.Auto)
+	c, err := cluster.Open(o)
+	if errors.Is(err, cuda.ErrUnavailable) || errors.Is(err, cuda.ErrUnsupported) {
+		err = fmt.Errorf("%w; --gpu emu runs the kernels on the CPU", err)
+	}
+	return c, err
 }
 
 // plan brings the batch into memory, if the job fits the machine, and works out what the reference expects.

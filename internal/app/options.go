@@ -115,6 +115,10 @@ func (o KernelOptions) check() (v variants, err error) {
 	return v, err
 }
 
+func checkGPU(kind string) error {
+	return oneOf("--gpu", kind, []string{string(cluster.Auto), string(cluster.CUDA), string(cluster.Emu)})
+}
+
 func (o JobOptions) check() (variants, error) {
 	switch {
 	case o.Timeout <= 0:
@@ -122,7 +126,7 @@ func (o JobOptions) check() (variants, error) {
 	case valueOr(o.Iters, 1) < 1:
 		return variants{}, usagef("--iters is %d: it must be at least 1", *o.Iters)
 	}
-	if err := oneOf("--gpu", o.GPU, []string{string(cluster.Auto), string(cluster.CUDA), string(cluster.Emu)}); err != nil {
+	if err := checkGPU(o.GPU); err != nil {
 		return variants{}, err
 	}
 	return o.KernelOptions.check()

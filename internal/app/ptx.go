@@ -11,6 +11,7 @@ import (
 	"github.com/warpbell/warpbell/gpu"
 	"github.com/warpbell/warpbell/ibgda"
 	"github.com/warpbell/warpbell/ibgda/loopback"
+	"github.com/warpbell/warpbell/ibgda/mlx5"
 	"github.com/warpbell/warpbell/ibgda/proxy"
 	"github.com/warpbell/warpbell/kernels"
 	"github.com/warpbell/warpbell/ptxgen"
@@ -52,10 +53,7 @@ func PTX(o PTXOptions) (*PTXReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	onHost := o.NIC == SoftNIC || o.NIC == ProxyNIC
-	if onHost {
-		l.tuning.Engines = []ibgda.Driver{proxy.Driver{}}
-	}
+	l.tuning.Engines = []ibgda.Driver{printedEngine(o.NIC)}
 	shape, err := l.shapeOn(h100)
 	if err != nil {
 		// Ranks that one card cannot hold still have kernels.
@@ -63,11 +61,7 @@ func PTX(o PTXOptions) (*PTXReport, error) {
 			return nil, err
 		}
 	}
-	engine := func() (*ptxgen.Kernel, error) { return loopback.Driver{}.Kernel(h100, shape.Network(0)) }
-	if onHost && shape.Nodes > 1 {
-		shape.Queues, engine = proxy.QueueOptions(shape.Queues.Depth, ibgda.Ring), proxy.Kernel
-	}
-	all, err := generate(shape, v, engine)
+	all, err := generate(shape, v, l.tuning.Engines[0])
 	if err != nil {
 		return nil, err
 	}
@@ -113,8 +107,20 @@ func (o PTXOptions) text(k *ptxgen.Kernel) (KernelText, error) {
 }
 
 // generate builds the kernels that a job of those variants would launch.
-func generate(s kernels.Shape, v variants, engine func() (*ptxgen.Kernel, error)) ([]*ptxgen.Kernel, error) {
-	var all []*ptxgen.Kernel
+func generate(s kernels.Shape, v variants, engine ibgda.Driver) (all []*ptxgen.Kernel, err error) {
+	var extra *ptxgen.Kernel // the engine's own
+	if s.Nodes > 1 {
+		switch d := engine.(type) {
+		case loopback.Driver:
+			extra, err = d.Kernel(h100, s.Network(0))
+		case proxy.Driver:
+			s.Queues = d.Options(s.Queues.Depth)
+			extra, err = proxy.Kernel()
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
 	for id := range kernels.ID(kernels.Count) {
 		if v.excludes(id) {
 			continue
@@ -125,11 +131,22 @@ func generate(s kernels.Shape, v variants, engine func() (*ptxgen.Kernel, error)
 		}
 		all = append(all, k)
 	}
-	if s.Nodes == 1 {
-		return all, nil
+	if extra != nil {
+		all = append(all, extra)
 	}
-	k, err := engine()
-	return append(all, k), err
+	return all, nil
+}
+
+// printedEngine is the engine for --nic, whatever this machine has. For mlx5, kernels are those of its best case:
+// the rings in GPU memory, and the doorbell rung by the GPU.
+func printedEngine(nic string) ibgda.Driver {
+	switch nic {
+	case SoftNIC, ProxyNIC:
+		return proxy.Driver{}
+	case MLX5NIC:
+		return mlx5.Driver{}
+	}
+	return loopback.Driver{}
 }
 
 func (v variants) excludes(id kernels.ID) bool {

@@ -59,7 +59,11 @@ func setupOf(j *job, src *source, seed uint64) Setup {
 		Shape: shapeOf(src.layer, buffer.Shape()), Routing: src.routing, Seed: seed, Traffic: trafficOf(j.plans[0]),
 	}
 	if s.Nodes > 1 {
-		s.Engine = engineOf(c, j.network.notes)
+		var byRank []ibgda.EngineInfo
+		for _, r := range c.Ranks {
+			byRank = append(byRank, r.Buffer.Engine())
+		}
+		s.Engine = j.network.describe(byRank)
 		s.NIC = s.Engine.Name
 	}
 	return s

@@ -1,0 +1,137 @@
+package app
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/warpbell/warpbell/ep"
+	"github.com/warpbell/warpbell/gpu"
+	"github.com/warpbell/warpbell/ibgda"
+	"github.com/warpbell/warpbell/ibgda/mlx5"
+	"github.com/warpbell/warpbell/ibgda/proxy"
+	"github.com/warpbell/warpbell/internal/cluster"
+	"github.com/warpbell/warpbell/internal/rdma"
+	"github.com/warpbell/warpbell/verbs"
+	"github.com/warpbell/warpbell/verbs/soft"
+)
+
+// machineWith has devices whose names begin with their drivers. Those that end in "down" do not open.
+func machineWith(names ...string) rdmaDevices {
+	return rdmaDevices{
+		list: func() ([]string, error) {
+			if len(names) == 0 {
+				return nil, verbs.ErrUnavailable
+			}
+			return names, nil
+		},
+		probe: func(c rdma.Choice) (verbs.DeviceInfo, error) {
+			driver, rest, _ := strings.Cut(c.Name, "_")
+			switch {
+			case !slices.Contains(names, c.Name):
+				return verbs.DeviceInfo{}, rdma.ErrChoice
+			case rest == "down":
+				return verbs.DeviceInfo{}, errors.New("no active port")
+			}
+			return verbs.DeviceInfo{Name: c.Name, Driver: driver}, nil
+		},
+	}
+}
+
+// choice is drivers in words, or why there are none.
+func choice(drivers []ibgda.Driver, err error) string {
+	var words []string
+	for _, d := range drivers {
+		if words = append(words, d.Name()); d.Name() == MLX5NIC {
+			words = append(words, "on", d.(mlx5.Driver).Device)
+		}
+	}
+	switch {
+	case IsUsage(err):
+		return "usage"
+	case err != nil:
+		return "failure"
+	}
+	return strings.Join(words, " ")
+}
+
+func TestTheFlagsAndTheMachineChooseTheEngines(t *testing.T) {
+	card, emulator := gpu.Info{}, gpu.Info{Emulated: true}
+	mixed := machineWith("mlx5_down", "rxe_0", "mlx5_1", "mlx5_2")
+	for _, c := range []struct {
+		flags      NICOptions
+		device     gpu.Info
+		machine    rdmaDevices
+		want, note string
+	}{
+		{NICOptions{}, card, mixed, "mlx5 on mlx5_1 proxy", ""},
+		{NICOptions{NIC: AutoNIC}, card, machineWith("mlx5_down", "rxe_0"), "proxy", ""},
+		{NICOptions{}, card, machineWith(), "loopback", "no RDMA device is available"},
+		{NICOptions{}, card, machineWith("mlx5_down"), "loopback", "no active port"},
+		{NICOptions{}, emulator, mixed, "loopback", ""},
+		{NICOptions{Device: "rxe_0"}, emulator, mixed, "proxy", ""},
+		{NICOptions{Device: "mlx5_2"}, card, mixed, "mlx5 on mlx5_2 proxy", ""},
+		{NICOptions{Device: "mlx5_down"}, card, mixed, "failure", ""},
+		{NICOptions{Device: "absent"}, card, mixed, "usage", ""},
+		{NICOptions{NIC: LoopbackNIC}, card, mixed, "loopback", ""},
+		{NICOptions{NIC: SoftNIC}, card, mixed, "soft", ""},
+		{NICOptions{NIC: ProxyNIC}, card, mixed, "proxy", ""},
+		{NICOptions{NIC: ProxyNIC}, card, machineWith(), "failure", ""},
+		{NICOptions{NIC: MLX5NIC}, card, mixed, "mlx5 on mlx5_1", ""},
+		{NICOptions{NIC: MLX5NIC}, card, machineWith("rxe_0"), "usage", ""},
+	} {
+		n, err := c.flags.network(c.device, c.machine)
+		assert.Equal(t, []string{c.want, c.note}, []string{choice(n.drivers, err), strings.Join(n.notes, "|")}, "%+v", c.flags)
+	}
+}
+
+func TestConformTestsEveryEngineThatSuitsTheDevice(t *testing.T) {
+	machine := machineWith(rdma.Soft, "rxe_0", "mlx5_0")
+	for _, c := range []struct {
+		nic    string
+		device rdma.Choice
+		want   string
+	}{
+		{"", rdma.Choice{Name: rdma.Soft}, "soft loopback"},
+		{"", rdma.Choice{Name: "rxe_0", Port: 1}, "proxy"},
+		{"", rdma.Choice{Name: "mlx5_0"}, "mlx5 on mlx5_0 proxy"},
+		{"", rdma.Choice{Name: "mlx5_0", Port: 2}, "usage"},
+		{ProxyNIC, rdma.Choice{Name: "mlx5_0", Port: 2}, "proxy"},
+		{MLX5NIC, rdma.Choice{Name: rdma.Soft}, "usage"},
+		{LoopbackNIC, rdma.Choice{Name: "rxe_0"}, "loopback"},
+		{NoNIC, rdma.Choice{Name: "mlx5_0"}, ""},
+		{"tcp", rdma.Choice{Name: rdma.Soft}, "usage"},
+	} {
+		assert.Equal(t, c.want, choice((&EngineSuite{NIC: c.nic}).drivers(c.device, machine)), "%+v", c)
+	}
+}
+
+func TestARankThatFellBackAloneShowsInTheReport(t *testing.T) {
+	good := ibgda.EngineInfo{Name: ProxyNIC, Window: "GPU memory", Doorbell: "CPU", Notes: []string{"shared"}}
+	odd := good
+	odd.Window, odd.Notes = "host memory", []string{"shared", "no room"}
+	assert.Equal(t, []string{"chosen", "shared", "rank 2: window: host memory; doorbell: CPU", "rank 2: no room"},
+		network{notes: []string{"chosen"}}.describe([]ibgda.EngineInfo{good, good, odd}).Notes)
+}
+
+func TestAnInterruptedJobClosesItsEngines(t *testing.T) {
+	c, err := cluster.Open(cluster.Options{GPU: cluster.Emu, Nodes: 2, RanksPerNode: 1})
+	require.NoError(t, err)
+	var opened offGPU
+	config := ep.Config{MaxTokens: 1, Hidden: 8, Experts: 2, TopK: 1, Engines: opened.watch([]ibgda.Driver{proxy.Soft(soft.Options{})})}
+	require.NoError(t, c.Connect(t.Context(), func(ep.Rank) ep.Config { return config }))
+	require.NoError(t, c.Ranks[0].Stream.Fill(opened.engines[0].Window(), 0, 0)) // work to wait for
+
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	require.ErrorIs(t, opened.closeCluster(ctx, c), context.Canceled)
+	require.Len(t, opened.engines, 2)
+	for _, e := range opened.engines {
+		assert.ErrorContains(t, e.Connect(t.Context(), nil), "the engine is closed")
+	}
+}
