@@ -10,6 +10,9 @@ import (
 	"github.com/warpbell/warpbell/verbs"
 )
 
+// SelfTestKernel builds the kernel that Open runs.
+var SelfTestKernel = testKernel
+
 // Machine is a test's stand-in for this one.
 type Machine struct {
 	Devices  []verbs.DeviceInfo // one with no port is down

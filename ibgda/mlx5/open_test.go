@@ -14,6 +14,7 @@ import (
 	"github.com/warpbell/warpbell/ibgda"
 	"github.com/warpbell/warpbell/ibgda/mlx5"
 	"github.com/warpbell/warpbell/ibgda/mlx5/internal/nictest"
+	"github.com/warpbell/warpbell/internal/ptxas"
 	"github.com/warpbell/warpbell/ptxgen"
 	"github.com/warpbell/warpbell/verbs"
 )
@@ -68,6 +69,27 @@ func TestTheContextBoundsTheSelfTest(t *testing.T) {
 	_, err := r.Open(ctx, newGPU(t), spec(0, 1))
 	require.Error(t, err)
 	assert.Regexp(t, "deadline exceeded|completed nothing", err.Error())
+}
+
+func TestTheSelfTestLeavesZeros(t *testing.T) {
+	dev, s := newGPU(t), spec(0, 1)
+	e, err := newRig(t, nictest.Traits{}, able).Open(t.Context(), dev, s)
+	require.NoError(t, err)
+	stream, err := dev.NewStream()
+	require.NoError(t, err)
+	window := make([]byte, s.WindowBytes)
+	require.NoError(t, errors.Join(stream.Download(t.Context(), window, e.Window()), e.Close()))
+	assert.Equal(t, make([]byte, s.WindowBytes), window)
+}
+
+func TestTheSelfTestAssembles(t *testing.T) {
+	ptxas.Find(t)
+	for _, scope := range []ptxgen.Scope{ptxgen.GPU, ptxgen.Sys} {
+		kernel, err := mlx5.SelfTestKernel(ibgda.Options{Depth: 64, Scope: scope})
+		require.NoError(t, err)
+		_, err = ptxas.Assemble(kernel.PTX(), "sm_90")
+		require.NoError(t, err)
+	}
 }
 
 func TestChoiceOfDevice(t *testing.T) {

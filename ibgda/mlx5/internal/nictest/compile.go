@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -25,13 +26,20 @@ var excerpts = map[string][]string{
 	"qp.h":     {"MLX5_ZERO_LEN_RQ", "MLX5_WQE_CTRL_DS_MASK"},
 }
 
+// namesRingOffset matches a mlx5_ifc.h that is recent enough: in that of Linux 6.1, the field is still reserved.
+var namesRingOffset = regexp.MustCompile(`qpc;\s+u8\s+wq_umem_offset`)
+
 // kernelHeaders is the folder of mlx5_ifc.h. Without it or the other tools, a test is skipped, or in CI fails.
 func kernelHeaders(t *testing.T) string {
 	found, _ := filepath.Glob("/usr/src/linux-headers-*/include/linux/mlx5/mlx5_ifc.h") // the pattern is well formed
+	found = slices.DeleteFunc(found, func(path string) bool {
+		text, err := os.ReadFile(path)
+		return err != nil || !namesRingOffset.Match(text)
+	})
 	_, noCompiler := exec.LookPath("gcc")
 	_, noHeader := os.Stat("/usr/include/infiniband/mlx5dv.h")
 	if len(found) == 0 || noCompiler != nil || noHeader != nil {
-		const missing = "this needs gcc, mlx5dv.h and the kernel's mlx5_ifc.h: run .ci/install-mlx5"
+		const missing = "this needs gcc, mlx5dv.h and a recent kernel's mlx5_ifc.h: run .ci/install-mlx5"
 		if os.Getenv("CI") == "true" {
 			t.Fatal(missing)
 		}
