@@ -61,7 +61,7 @@ func (q *queue) accept(c verbs.Completion) {
 	holds(first == i, "%v completed before %v", d, q.due[first])
 	q.due = slices.Delete(q.due, i, i+1)
 	if d.failures != nil {
-		holds(slices.Contains(d.failures, c.Status), "%v ended with %q; want %q", d, c.Status, d.failures)
+		holds(slices.Contains(d.failures, c.Status), "%v ended with %q; want %v", d, c.Status, d.failures)
 		return
 	}
 	holds(c.Status == verbs.Success, "%v ended with %q; want success", d, c.Status)
