@@ -1,0 +1,68 @@
+package vm_test
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/warpbell/warpbell/verbs/conformance"
+)
+
+// warpbell runs the command in the guest, and decodes what it reports, whether it succeeds or not.
+func warpbell[Report any](t *testing.T, line string) (report Report, outcome Outcome) {
+	outcome = guest(t).start(t, strings.Fields("warpbell --json "+line)...)()
+	require.NoError(t, json.Unmarshal([]byte(outcome.Stdout), &report), "%+v", outcome)
+	return report, outcome
+}
+
+func TestConformanceOnSoftRoCE(t *testing.T) {
+	report, outcome := warpbell[struct {
+		Driver string
+		conformance.Report
+	}](t, "conform --device "+device)
+	for _, c := range report.Cases {
+		switch c.Outcome {
+		case conformance.Failed:
+			t.Errorf("%s: %s\nrule: %s", c.Name, c.Reason, c.Rule)
+		case conformance.Skipped:
+			t.Logf("%s: %s", c.Name, c.Reason)
+			assert.Contains(t, c.Reason, "known difference", "%s did not run", c.Name)
+		}
+	}
+	t.Logf("%d passed, %d failed, %d skipped", report.Passed, report.Failed, report.Skipped)
+	require.Empty(t, outcome.Failure, outcome.Stderr)
+	require.Equal(t, "rxe", report.Driver)
+	require.GreaterOrEqual(t, len(report.Cases), len(conformance.Cases(nil)))
+}
+
+func TestDispatchAndCombineOverSoftRoCE(t *testing.T) {
+	report, outcome := warpbell[struct {
+		OK      bool
+		Engine  struct{ Name, Device string }
+		Traffic struct {
+			NetworkTokens int `json:"network_tokens"`
+		}
+	}](t, "run --gpu emu --nic proxy --nodes 2 --ranks-per-node 2 --sms 2 --tokens 16 --hidden 256 --experts 8 --topk 2 --iters 2 --timeout 3m")
+	require.Empty(t, outcome.Failure, outcome.Stderr)
+	require.True(t, report.OK)
+	require.Equal(t, "proxy", report.Engine.Name)
+	require.Equal(t, device, report.Engine.Device)
+	require.Positive(t, report.Traffic.NetworkTokens)
+}
+
+func TestPerfOnSoftRoCE(t *testing.T) {
+	for _, test := range []string{"write", "read", "send", "write --latency"} {
+		report, outcome := warpbell[struct {
+			OK      bool
+			Driver  string
+			Results []struct{ Bytes, Iterations int }
+		}](t, "perf "+test+" --size 10000 --iters 50 --device "+device)
+		require.Empty(t, outcome.Failure, "%s: %s", test, outcome.Stderr)
+		require.True(t, report.OK)
+		require.Equal(t, "rxe", report.Driver)
+		require.Equal(t, []struct{ Bytes, Iterations int }{{10000, 50}}, report.Results)
+	}
+}

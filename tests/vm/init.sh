@@ -1,0 +1,25 @@
+#!/bin/busybox sh
+# The guest's first process. It takes programs and libraries from the host's files, which it can only read, makes
+# Soft-RoCE device rxe0 on the tap link, and hands over to the agent. The kernel's command line sets the variables.
+set -e
+/bin/busybox --install -s /bin
+mount -t devtmpfs dev /dev
+for module in /modules/*; do
+	insmod "$module"
+done
+mount -t 9p -o trans=virtio,version=9p2000.L,ro,cache=loose,msize=512000 host /host
+mount -t proc proc /host/proc
+mount -t sysfs sys /host/sys
+mount -o bind /dev /host/dev
+mount -t tmpfs run /host/run
+mv /programs/* /host/run
+
+export PATH=/run:/usr/sbin:/usr/bin:/sbin:/bin HOME=/run TMPDIR=/run
+exec chroot /host /bin/sh -ec '
+	ip link set lo up
+	ip link set eth0 mtu $LINK_MTU up
+	ip address add $IPV4 dev eth0
+	ip address add $IPV6 dev eth0 nodad
+	rdma link add rxe0 type rxe netdev eth0
+	exec agent
+'
