@@ -20,6 +20,7 @@ import (
 func TestDirectMatchesTheHeader(t *testing.T) {
 	include := filepath.Join(os.Getenv("CUDA_HOME"), "include")
 	if _, err := os.Stat(filepath.Join(include, "cuda.h")); err != nil {
+		require.NotEqual(t, "true", os.Getenv("CI"), "CI must have cuda.h: %v", err)
 		t.Skip("set CUDA_HOME to a folder with include/cuda.h")
 	}
 	source := "#include <cuda.h>\n"

@@ -2,6 +2,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -114,13 +115,14 @@ func (c *Cluster) Connect(ctx context.Context, config func(ep.Rank) ep.Config) e
 		return err
 	}
 	peers := bootstrap.InProcess(len(c.Ranks))
-	return c.Each(func(r *Rank) error {
+	// An engine may run a kernel while other ranks wait for it on the host, which a seeded run does not allow.
+	return cmp.Or(c.freely(func(r *Rank) error {
 		group, err := ep.NewGroup(ctx, r.Device, peers[r.ID], ep.GroupConfig{RanksPerNode: c.Options.RanksPerNode, Timeout: c.Options.Timeout})
 		if err == nil {
 			r.Buffer, err = group.NewBuffer(ctx, config(r.ID))
 		}
 		return err
-	})
+	})...)
 }
 
 // Errors runs f for all ranks at once, and returns each one's error. On the emulator the run follows the seed.
@@ -128,6 +130,10 @@ func (c *Cluster) Errors(f func(r *Rank) error) []error {
 	if c.Machine != nil && !c.Options.OneLaunch {
 		return c.Machine.Together(c.devices[:len(c.Ranks)], func(i int) error { return f(c.Ranks[i]) })
 	}
+	return c.freely(f)
+}
+
+func (c *Cluster) freely(f func(r *Rank) error) []error {
 	errs := make([]error, len(c.Ranks))
 	var all sync.WaitGroup
 	for i, r := range c.Ranks {
@@ -138,14 +144,7 @@ func (c *Cluster) Errors(f func(r *Rank) error) []error {
 }
 
 // Each is Errors for a caller that wants only the first.
-func (c *Cluster) Each(f func(r *Rank) error) error {
-	for _, err := range c.Errors(f) {
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
+func (c *Cluster) Each(f func(r *Rank) error) error { return cmp.Or(c.Errors(f)...) }
 
 // Close closes the buffers, then the devices and all that they handed out.
 func (c *Cluster) Close(ctx context.Context) error {

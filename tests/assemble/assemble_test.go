@@ -11,6 +11,7 @@ import (
 	"github.com/warpbell/warpbell/ep"
 	"github.com/warpbell/warpbell/gpu"
 	"github.com/warpbell/warpbell/ibgda/loopback"
+	"github.com/warpbell/warpbell/ibgda/proxy"
 	"github.com/warpbell/warpbell/internal/bench"
 	"github.com/warpbell/warpbell/internal/ptxas"
 	"github.com/warpbell/warpbell/internal/trial"
@@ -45,6 +46,13 @@ func TestEveryKernelAssemblesWithoutSpills(t *testing.T) {
 				config := ep.Config{MaxTokens: 4096, Hidden: model.Hidden, Experts: model.Experts, TopK: model.TopK}
 				shape, err := config.Shape(nodes, perNode, card)
 				require.NoError(t, err)
+				if name == "deepseek-v3" && nodes > 1 {
+					onHost := shape // as for the proxy
+					onHost.Queues = proxy.Driver{}.Options(shape.Queues.Depth)
+					for id := kernels.DispatchBF16Registered; id < kernels.Count; id++ {
+						assembles(t)(kernels.Generate(onHost, id))
+					}
+				}
 				for id := range kernels.ID(kernels.Count) {
 					assembles(t)(kernels.Generate(shape, id))
 				}
