@@ -107,13 +107,14 @@ func (inv *invocation) conform(ctx context.Context, o *conformOptions, cases []c
 	if err != nil {
 		return err
 	}
-	if err := o.engines.Prepare(ctx, cases); err != nil {
+	release, err := o.engines.Hold(cases)
+	if err != nil {
 		return err
 	}
 	var junit *os.File
 	if o.junit != "" {
 		if junit, err = os.Create(o.junit); err != nil {
-			return app.Usage(fmt.Errorf("--junit: %w", err))
+			return errors.Join(app.Usage(fmt.Errorf("--junit: %w", err)), release())
 		}
 	}
 	options := conformance.Options{Timeout: o.timeout}
@@ -123,6 +124,7 @@ func (inv *invocation) conform(ctx context.Context, o *conformOptions, cases []c
 	}
 	report, err := conformance.Run(ctx, cases, options)
 	stop()
+	err = cmp.Or(err, release())
 	if err == nil && report.Failed > 0 {
 		err = fmt.Errorf("%d of %s failed", report.Failed, plural(len(cases), "case"))
 	}

@@ -37,6 +37,7 @@ func TestEnginesConform(t *testing.T) {
 	collapsed := proxy.Soft(soft.Options{MTU: 1024})
 	collapsed.Completions = ibgda.Collapsed
 	clustertest.OnEachGPU(t, func(t *testing.T, g cluster.GPU) {
+		clustertest.Open(t, cluster.Options{GPU: g, Nodes: 1, RanksPerNode: 1}) // keeps a card's context between cases
 		for name, d := range map[string]ibgda.Driver{
 			"loopback":           loopback.Driver{},
 			"loopback collapsed": loopback.Driver{Scope: ptxgen.Sys, Completions: ibgda.Collapsed},

@@ -71,19 +71,20 @@ func (s *EngineSuite) drivers(device rdma.Choice, m rdmaDevices) ([]ibgda.Driver
 	return driversOn(device, info.Driver, s.NIC)
 }
 
-// Prepare opens and closes the GPU, if one of the selected cases needs it, so that a bad one is known before any work.
-func (s *EngineSuite) Prepare(ctx context.Context, selected []runner.Case) error {
+// Hold opens the GPU until release, if one of the selected cases needs it. So a bad one is known before any work,
+// and a card's context is not made anew for each case.
+func (s *EngineSuite) Hold(selected []runner.Case) (release func() error, err error) {
 	if !slices.ContainsFunc(selected, func(c runner.Case) bool {
 		return slices.ContainsFunc(s.cases, func(own runner.Case) bool { return own.Name == c.Name })
 	}) {
-		return nil
+		return func() error { return nil }, nil
 	}
 	c, err := openCluster(s.GPU, cluster.Options{})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	s.report.GPU, s.report.GPUName = c.Options.GPU, c.Info.Name
-	return c.Close(ctx)
+	return func() error { return c.Close(context.Background()) }, nil
 }
 
 func (s *EngineSuite) openGPUs(ranks int) (devices []gpu.Device, err error) {
