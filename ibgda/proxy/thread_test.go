@@ -17,7 +17,8 @@ func TestThreadsSpinOnlyOnSpareCores(t *testing.T) {
 		threads, spins := make([]thread, 8), 0
 		for i := range threads {
 			threads[i].spinners = e.thread.spinners
-			if threads[i].startSpinning() && threads[i].startSpinning() {
+			threads[i].startSpinning() // asking twice takes one core
+			if threads[i].startSpinning() {
 				spins++
 			}
 		}
