@@ -22,7 +22,7 @@ var differences = map[string][]difference{
 		{"bounds/receive-too-small", "a receive that is too small fails with a local operation error, and its sender with a remote one"},
 		// rxe_receiver only answers with a NAK; the driver never raises IB_EVENT_QP_ACCESS_ERR.
 		{"access/violation-event", "a responder that rejects a request raises no event"},
-		// rdma-core's rxe_post_recv writes to the ring, and does not tell the kernel.
+		// rdma-core's rxe_post_recv writes to the ring, and does not tell the kernel. The case passes if it outruns the flush.
 		{"flush/receive-posted-in-error", "a receive that is posted after the flush stays in its queue"},
 	},
 }

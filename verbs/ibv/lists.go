@@ -37,13 +37,10 @@ func newLists(pins *runtime.Pinner, c verbs.QPConfig, info verbs.DeviceInfo) *li
 	}
 }
 
-// linkSends encodes requests up to the first that is invalid or cannot fit, and returns how many and why no more.
+// linkSends encodes at most a queue's depth of requests, up to the first that is invalid, and returns how many.
 func (l *lists) linkSends(requests []verbs.SendRequest) (int, error) {
 	l.usedSpans, l.usedInline = 0, 0
 	for i := range requests {
-		if i == l.config.SendDepth {
-			return i, verbs.ErrQueueFull
-		}
 		if err := l.encodeSend(&l.sends[i], &requests[i]); err != nil {
 			return i, err
 		}
@@ -58,9 +55,6 @@ func (l *lists) linkSends(requests []verbs.SendRequest) (int, error) {
 func (l *lists) linkRecvs(requests []verbs.RecvRequest) (int, error) {
 	l.usedSpans = 0
 	for i, r := range requests {
-		if i == l.config.RecvDepth {
-			return i, verbs.ErrQueueFull
-		}
 		list, err := l.gather(r.Local, l.config.RecvSpans)
 		if err != nil {
 			return i, err

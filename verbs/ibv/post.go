@@ -1,8 +1,8 @@
 package ibv
 
 import (
-	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 
 	abi "github.com/warpbell/warpbell/internal/libibverbs"
@@ -15,8 +15,7 @@ func (q *qp) PostSend(requests []verbs.SendRequest) (int, error) {
 	if err := q.ready("post a send", verbs.ReadyToSend); err != nil {
 		return 0, err
 	}
-	n, stop := q.lists.linkSends(requests)
-	return post(q, "send", q.device.ops.PostSend, q.lists.sends[:n], stop)
+	return post(q, "send", q.device.ops.PostSend, requests, q.lists.sends, (*lists).linkSends)
 }
 
 func (q *qp) PostRecv(requests []verbs.RecvRequest) (int, error) {
@@ -25,8 +24,10 @@ func (q *qp) PostRecv(requests []verbs.RecvRequest) (int, error) {
 	if err := q.ready("post a receive", verbs.Init); err != nil {
 		return 0, err
 	}
-	n, stop := q.lists.linkRecvs(requests)
-	return post(q, "receive", q.device.ops.PostRecv, q.lists.recvs[:n], stop)
+	if q.config.RecvDepth == 0 && len(requests) > 0 {
+		return 0, verbs.ErrQueueFull
+	}
+	return post(q, "receive", q.device.ops.PostRecv, requests, q.lists.recvs, (*lists).linkRecvs)
 }
 
 // ready checks the state itself, as most drivers write to the ring whatever it is.
@@ -41,26 +42,39 @@ func (q *qp) ready(call string, least verbs.State) error {
 	return q.device.refuse(call, verbs.ErrState, "it is in state %s, and must first reach %s", q.state, least)
 }
 
-// post hands a linked list to the driver. stop is why the list ends before the caller's batch does, if it does.
-func post[WR any](q *qp, what string, fn abi.Func, list []WR, stop error) (int, error) {
-	if len(list) > 0 {
-		refused := q.lists.refused
-		*refused = 0
-		if errno := abi.Errno(q.frame.Call(fn, q.handle, abi.AddressOf(&list[0]), abi.AddressOf(refused))); errno != 0 {
-			taken := 0
-			for taken < len(list) && abi.AddressOf(&list[taken]) != *refused {
-				taken++
-			}
-			if errno == syscall.ENOMEM || errno == syscall.ENOSPC {
-				return taken, verbs.ErrQueueFull
-			}
-			return taken, q.device.failed(q.posting(what, taken), errno)
+// post hands requests to the driver as one list, which link builds in room. More than the queue's depth take several
+// lists: only the driver can say that the queue is full, as some round its depth up without telling.
+func post[Request, WR any](q *qp, what string, fn abi.Func, requests []Request, room []WR, link func(*lists, []Request) (int, error)) (int, error) {
+	total := 0
+	for batch := range slices.Chunk(requests, len(room)) {
+		linked, invalid := link(q.lists, batch)
+		taken, errno := submit(q, fn, room[:linked])
+		total += taken
+		switch {
+		case errno == syscall.ENOMEM || errno == syscall.ENOSPC:
+			return total, verbs.ErrQueueFull
+		case errno != 0:
+			return total, q.device.failed(q.posting(what, total), errno)
+		case invalid != nil:
+			return total, q.device.callError(q.posting(what, total), verbs.ErrInvalid, invalid)
 		}
 	}
-	if stop == nil || errors.Is(stop, verbs.ErrQueueFull) {
-		return len(list), stop
+	return total, nil
+}
+
+func submit[WR any](q *qp, fn abi.Func, list []WR) (taken int, errno syscall.Errno) {
+	if len(list) == 0 {
+		return 0, 0
 	}
-	return len(list), q.device.callError(q.posting(what, len(list)), verbs.ErrInvalid, stop)
+	refused := q.lists.refused
+	*refused = 0
+	if errno = abi.Errno(q.frame.Call(fn, q.handle, abi.AddressOf(&list[0]), abi.AddressOf(refused))); errno == 0 {
+		return len(list), 0
+	}
+	for taken < len(list) && abi.AddressOf(&list[taken]) != *refused {
+		taken++
+	}
+	return taken, errno
 }
 
 func (q *qp) posting(what string, index int) string {

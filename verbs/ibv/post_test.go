@@ -52,8 +52,8 @@ func writes(count int) []verbs.SendRequest {
 func TestABatchIsOneList(t *testing.T) {
 	d := &driver{room: 2 * testDepth}
 	q := queueOn(t, d)
-	n, err := q.PostSend(writes(testDepth + 1))
-	require.Equal(t, verbs.ErrQueueFull, err)
+	n, err := q.PostSend(writes(testDepth))
+	require.NoError(t, err)
 	require.Equal(t, testDepth, n)
 	require.Equal(t, 1, d.calls)
 	require.Len(t, d.taken, testDepth)
@@ -65,6 +65,14 @@ func TestABatchIsOneList(t *testing.T) {
 	_, err = q.PostSend(writes(2))
 	require.NoError(t, err)
 	require.Len(t, d.taken, testDepth+2, "a short list runs on into the last one")
+}
+
+func TestOnlyTheDriverSaysThatTheQueueIsFull(t *testing.T) {
+	d := &driver{room: testDepth + 7, errno: int32(syscall.ENOMEM)}
+	n, err := queueOn(t, d).PostSend(writes(3 * testDepth))
+	require.Equal(t, verbs.ErrQueueFull, err)
+	require.Equal(t, d.room, n)
+	require.EqualValues(t, n-1, d.taken[n-1].ID)
 }
 
 func TestARefusalCountsWhatWasTaken(t *testing.T) {
