@@ -24,8 +24,8 @@ type Library struct {
 	CreateCQ, DestroyCQ, GetCQEvent, AckCQEvents           Func
 	CreateQP, QueryQP, ModifyQP, DestroyQP                 Func
 
-	handle        uintptr
-	errnoLocation Func
+	handle                uintptr
+	errnoLocation, setenv Func
 }
 
 // Load loads the system's library, once for the process.
@@ -47,7 +47,7 @@ func load(file string) (*Library, error) {
 		"ibv_create_cq": &l.CreateCQ, "ibv_destroy_cq": &l.DestroyCQ,
 		"ibv_get_cq_event": &l.GetCQEvent, "ibv_ack_cq_events": &l.AckCQEvents,
 		"ibv_create_qp": &l.CreateQP, "ibv_query_qp": &l.QueryQP, "ibv_modify_qp": &l.ModifyQP, "ibv_destroy_qp": &l.DestroyQP,
-		"__errno_location": &l.errnoLocation, // a handle also finds the symbols of its dependencies
+		"__errno_location": &l.errnoLocation, "setenv": &l.setenv, // a handle also finds the symbols of its dependencies
 	} {
 		if *fn = l.Lookup(symbol); *fn == 0 {
 			return nil, fmt.Errorf("%s lacks %s (update rdma-core)", file, symbol)
@@ -63,6 +63,14 @@ func (l *Library) Lookup(symbol string) Func {
 		return 0
 	}
 	return Func(address)
+}
+
+// SetDefault sets a variable of the C environment, from which providers take their settings, unless it has a value.
+func (l *Library) SetDefault(name, value string) {
+	var pins runtime.Pinner
+	defer pins.Unpin()
+	const overwrite = 0
+	Call(l.setenv, pinString(&pins, name), pinString(&pins, value), overwrite)
 }
 
 // Frame is room for the arguments of a call. A caller that keeps one makes calls without allocating.

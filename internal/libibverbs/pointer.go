@@ -11,6 +11,8 @@ func Pin[T any](pins *runtime.Pinner, v *T) uintptr {
 	return AddressOf(v)
 }
 
+func pinString(pins *runtime.Pinner, s string) uintptr { return Pin(pins, &append([]byte(s), 0)[0]) }
+
 // AddressOf is the address of *v, which must be pinned.
 func AddressOf[T any](v *T) uintptr { return uintptr(unsafe.Pointer(v)) }
 

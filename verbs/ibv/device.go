@@ -49,6 +49,11 @@ func openDevice(lib *abi.Library, address uintptr, o Options) (*device, error) {
 	if err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
+	if d.info.Driver == "mlx5" {
+		// Otherwise polling copies small messages with the CPU and checks no key: into a GPU's memory that is a crash,
+		// and into a region that has since been closed, corruption.
+		lib.SetDefault("MLX5_SCATTER_TO_CQE", "0")
+	}
 	return d, nil
 }
 

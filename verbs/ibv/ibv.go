@@ -2,6 +2,9 @@
 // so a program needs no cgo to build, and starts on a machine that has no RDMA.
 //
 // Most NICs free a request's place in its queue only once its completion has been polled.
+//
+// Opening an mlx5 device sets MLX5_SCATTER_TO_CQE=0 in the C library's environment, unless it has a value, so that the
+// NIC itself stores every message.
 package ibv
 
 import (
