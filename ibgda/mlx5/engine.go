@@ -93,7 +93,7 @@ func (e *engine) openWindow() (err error) {
 
 func (e *engine) openRings(ctx context.Context) (err error) {
 	e.rings, err = e.openMemory("rings", e.layout.bytes(), func(m gpuwindow.Memory) (release func() error, err error) {
-		e.ringMemory, release, err = e.nic.RegisterRings(m)
+		e.ringMemory, release, err = e.nic.RegisterRings(m, e.layout.ringBytes())
 		return release, err
 	})
 	if err != nil {

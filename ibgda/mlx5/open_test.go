@@ -82,6 +82,13 @@ func TestTheSelfTestLeavesZeros(t *testing.T) {
 	assert.Equal(t, make([]byte, s.WindowBytes), window)
 }
 
+func TestRingsOfEveryDepthSuitTheNICsPages(t *testing.T) {
+	r, s := newRig(t, nictest.Traits{}, able), spec(0, 1)
+	for _, s.Depth = range []int{2, 64, 128, 1024, 2048} {
+		r.engine(t, s)
+	}
+}
+
 func TestTheSelfTestAssembles(t *testing.T) {
 	ptxas.Find(t)
 	for _, scope := range []ptxgen.Scope{ptxgen.GPU, ptxgen.Sys} {

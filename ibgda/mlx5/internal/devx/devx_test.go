@@ -43,7 +43,7 @@ func newBench(t *testing.T, m *nictest.Model) *bench {
 	require.NoError(t, err)
 	machine := emu.New(emu.Options{})
 	b.rings, err = gpuwindow.Open(m.GPU(machine.NewDevice(0), nictest.Abilities{}), 1, func(m gpuwindow.Memory) (release func() error, err error) {
-		b.config.Memory, release, err = b.RegisterRings(m)
+		b.config.Memory, release, err = b.RegisterRings(m, RingAlignment)
 		return release, err
 	})
 	require.NoError(t, err)
@@ -68,7 +68,8 @@ func TestTheModelRefusesWrongQueues(t *testing.T) {
 	for want, spoil := range map[string]func(*bench){
 		"take(valid) && umem":      func(b *bench) { b.config.Memory++ },
 		"umem->size":               func(b *bench) { b.config.Sends.Ring = gpuwindow.Alignment },
-		"page_sizes":               func(b *bench) { b.config.Sends.Ring = 16384 + 64 },
+		"page / 64":                func(b *bench) { b.config.Sends.Ring = 16384 + 32 },
+		"o->kind == CQ ? page":     func(b *bench) { b.config.Completions.Ring += 64 },
 		"bytes + size <= q->bytes": func(b *bench) { b.config.Sends.Ring = 4096 },
 		"!q->record":               func(b *bench) { b.config.Sends.Record = 8256 },
 		"MLX5_CQE_INVALID":         func(b *bench) { b.config.Completions.Ring = 16384 },

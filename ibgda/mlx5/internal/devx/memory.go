@@ -6,11 +6,8 @@ import (
 	"github.com/warpbell/warpbell/verbs"
 )
 
-// RingAlignment is that of every ring in its Memory.
+// RingAlignment is the NIC's smallest page, and so the least alignment of a ring.
 const RingAlignment = 4096
-
-// ringPageSizes are 4 to 64 KiB. The NIC places a ring to a 64th of a page, so huge pages would not do.
-const ringPageSizes = 2*gpuwindow.Alignment - RingAlignment
 
 var routeRemedies = map[gpuwindow.Route]string{
 	gpuwindow.DMABuf:     "it takes Linux 6.1 and rdma-core 43 or later, and a PCIe path between the NIC and the GPU",
@@ -42,10 +39,12 @@ func (n *NIC) RegisterWindow(m gpuwindow.Memory, size int64) (_ verbs.Region, re
 // Memory is the firmware's name for memory that holds rings and their records.
 type Memory uint32
 
-// RegisterRings lets queues be made in m.
-func (n *NIC) RegisterRings(m gpuwindow.Memory) (_ Memory, release func() error, _ error) {
+// RegisterRings lets queues be made in m, with rings at multiples of stride: a power of two, RingAlignment or more.
+func (n *NIC) RegisterRings(m gpuwindow.Memory, stride int64) (_ Memory, release func() error, _ error) {
 	l := n.lib
-	request := &umemRequest{address: m.Address(), size: uint64(m.Size), access: libibverbs.AccessLocalWrite, pageSizes: ringPageSizes}
+	// A completion ring must start a page, and the kernel takes the largest page that it is allowed.
+	pageSizes := uint64(2*min(stride, gpuwindow.Alignment) - RingAlignment)
+	request := &umemRequest{address: m.Address(), size: uint64(m.Size), access: libibverbs.AccessLocalWrite, pageSizes: pageSizes}
 	if m.Route == gpuwindow.DMABuf {
 		request.address, request.mask, request.dmaBuf = 0, umemDMABuf, int32(m.DMABuf.Fd()) // the address is an offset
 	}

@@ -82,8 +82,10 @@ static uint8_t *claim(struct object *o, uint32_t valid, uint32_t id, uint32_t of
 	struct object *umem = by_id(UMEM, o->context, take(id));
 	uint64_t offset = take(offset_field);
 	NEED(take(valid) && umem && offset <= umem->size && size <= umem->size - offset, NULL);
-	/* page_offset has 6 bits, so a ring starts at a 64th of the largest page that the kernel may have chosen. */
-	NEED(offset % (ring ? (1ull << (63 - __builtin_clzll(umem->page_sizes))) / 64 : 8) == 0, NULL);
+	/* The kernel may have chosen the largest page. A send ring starts at a 64th of one, for page_offset has 6 bits.
+	 * A completion ring starts a page: see mlx5_umem_find_best_cq_quantized_pgoff in the kernel's mlx5_ib.h. */
+	uint64_t page = 1ull << (63 - __builtin_clzll(umem->page_sizes));
+	NEED(offset % (!ring ? 8 : o->kind == CQ ? page : page / 64) == 0, NULL);
 	uint8_t *bytes = use(o, umem)->bytes + offset;
 	for (struct object *q = objects; q; q = q->next) {
 		if (q->kind != CQ && q->kind != QP) continue;
