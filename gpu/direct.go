@@ -16,7 +16,7 @@ type Direct interface {
 	PreparePeerMemory(p Ptr) error
 	// Map lets kernels address whole host pages that the device did not allocate. They must not use atomics on them.
 	Map(pages []byte, kind PageKind) (Ptr, error)
-	// Unmap undoes a Map of the same pages. Call it before the pages go away, and before Close.
+	// Unmap undoes a Map of the same pages. Close does so too. One of them comes before the pages go away.
 	Unmap(pages []byte) error
 }
 

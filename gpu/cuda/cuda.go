@@ -89,5 +89,7 @@ func (s *system) open(ordinal int) (gpu.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &device{card: c, memory: map[gpu.Ptr]allocation{}, streams: map[*stream]bool{}, events: map[*event]bool{}}, nil
+	return &device{
+		card: c, memory: map[gpu.Ptr]allocation{}, mapped: map[uintptr]bool{}, streams: map[*stream]bool{}, events: map[*event]bool{},
+	}, nil
 }

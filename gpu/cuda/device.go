@@ -19,6 +19,7 @@ type device struct {
 
 	mu      sync.Mutex // never held across a call into the driver
 	memory  map[gpu.Ptr]allocation
+	mapped  map[uintptr]bool // by the host's address
 	streams map[*stream]bool
 	events  map[*event]bool
 	modules []*module
@@ -78,6 +79,9 @@ func (d *device) Close() error {
 	}
 	for _, a := range d.memory {
 		err = cmp.Or(err, c.call(a.free, a.address))
+	}
+	for address := range d.mapped {
+		err = cmp.Or(err, c.call(cuMemHostUnregister, address))
 	}
 	for _, m := range d.modules {
 		err = cmp.Or(err, c.unload(m))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"reflect"
 	"runtime"
 
 	"golang.org/x/sys/unix"
@@ -47,10 +48,8 @@ func (d *device) ExportDMABuf(p gpu.Ptr, size int64) (*os.File, error) {
 		d.require(deviceDMABuf, "cannot export a dma-buf: that takes NVIDIA's open kernel modules and Linux 5.12 or later")); err != nil {
 		return nil, err
 	}
-	var pins runtime.Pinner
-	defer pins.Unpin()
-	var fd int32
-	if err := d.callDirect(cuMemGetHandleForAddressRange, pin(&pins, &fd), uintptr(p), uintptr(size), handleDMABuf, 0); err != nil {
+	fd, err := get[int32](d, cuMemGetHandleForAddressRange, uintptr(p), uintptr(size), handleDMABuf, 0)
+	if err != nil {
 		return nil, err
 	}
 	unix.CloseOnExec(int(fd))
@@ -64,7 +63,7 @@ func (d *device) PreparePeerMemory(p gpu.Ptr) error {
 	var pins runtime.Pinner
 	defer pins.Unpin()
 	on := uint32(1)
-	return d.callDirect(cuPointerSetAttribute, pin(&pins, &on), pointerSyncMemops, uintptr(p))
+	return d.call(cuPointerSetAttribute, pin(&pins, &on), pointerSyncMemops, uintptr(p))
 }
 
 func (d *device) Map(pages []byte, kind gpu.PageKind) (gpu.Ptr, error) {
@@ -76,17 +75,40 @@ func (d *device) Map(pages []byte, kind gpu.PageKind) (gpu.Ptr, error) {
 	if err := wholePages(address, int64(len(pages))); err != nil {
 		return 0, err
 	}
-	if err := d.callDirect(cuMemHostRegister, address, uintptr(len(pages)), flags|registerPortable|registerMapped); err != nil {
+	if err := d.enter(); err != nil {
 		return 0, err
 	}
-	p, err := get[gpu.Ptr](d, cuMemHostGetDevicePointer, address, 0)
-	if err != nil {
-		return 0, errors.Join(err, d.Unmap(pages))
+	defer d.leave()
+	if err := d.card.call(cuMemHostRegister, address, uintptr(len(pages)), flags|registerPortable|registerMapped); err != nil {
+		return 0, err
 	}
+	p, err := get[gpu.Ptr](d.card, cuMemHostGetDevicePointer, address, 0)
+	if err != nil {
+		return 0, errors.Join(err, d.card.call(cuMemHostUnregister, address))
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.mapped[address] = true
 	return p, nil
 }
 
-func (d *device) Unmap(pages []byte) error { return d.callDirect(cuMemHostUnregister, startOf(pages)) }
+func (d *device) Unmap(pages []byte) error {
+	if err := d.enter(); err != nil {
+		return err
+	}
+	defer d.leave()
+	address := startOf(pages)
+	d.mu.Lock()
+	found := d.mapped[address]
+	delete(d.mapped, address)
+	d.mu.Unlock()
+	if !found {
+		return fmt.Errorf("cuda: Unmap of %#x, which this device did not map or has already unmapped", address)
+	}
+	return d.card.call(cuMemHostUnregister, address)
+}
+
+func startOf(b []byte) uintptr { return reflect.ValueOf(b).Pointer() }
 
 func wholePages(address uintptr, size int64) error {
 	if page := os.Getpagesize(); size <= 0 || size%int64(page) != 0 || address%uintptr(page) != 0 {

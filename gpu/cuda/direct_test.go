@@ -32,27 +32,17 @@ func TestDirectMatchesTheHeader(t *testing.T) {
 	} {
 		source += fmt.Sprintf("_Static_assert(%s == %d, %q);\n", name, value, name)
 	}
-	for fn, parameters := range map[directEntry]string{
+	for fn, parameters := range map[entry]string{
 		cuMemGetHandleForAddressRange: "void *, CUdeviceptr, size_t, CUmemRangeHandleType, unsigned long long",
 		cuPointerSetAttribute:         "const void *, CUpointer_attribute, CUdeviceptr",
 		cuMemHostRegister:             "void *, size_t, unsigned", cuMemHostUnregister: "void *",
 	} {
-		source += fmt.Sprintf("_Static_assert(_Generic(%s, CUresult (*)(%s): 1), %q);\n", fn, parameters, fn)
+		source += fmt.Sprintf("_Static_assert(_Generic(%s, CUresult (*)(%s): 1), %q);\n", symbols[fn], parameters, symbols[fn])
 	}
 	gcc := exec.Command("gcc", "-fsyntax-only", "-I", include, "-xc", "-")
 	gcc.Stdin = strings.NewReader(source)
 	out, err := gcc.CombinedOutput()
 	require.NoError(t, err, "%s", out)
-}
-
-func (f *fake) openDirect(invoke func(fn directEntry, args []uintptr) result) gpu.Direct {
-	original := invokeDirect
-	f.t.Cleanup(func() { invokeDirect = original })
-	invokeDirect = func(fn directEntry, args []uintptr) (result, error) {
-		assert.EqualValues(f.t, firstContext, f.current[unix.Gettid()], "%s without a context", fn)
-		return invoke(fn, args), nil
-	}
-	return f.open(0)[0].(gpu.Direct)
 }
 
 func newPage(t *testing.T) []byte {
@@ -63,15 +53,17 @@ func newPage(t *testing.T) []byte {
 
 func TestDirectAsksTheCardFirst(t *testing.T) {
 	f := newFake(t)
-	d := f.openDirect(func(directEntry, []uintptr) result { return errOutOfMemory })
+	d := f.open(0)[0].(gpu.Direct)
 	const p, size = 1 << 20, 1 << 16
 	assert.ErrorContains(t, second(d.ExportDMABuf(p, size)), "open kernel modules")
 	assert.ErrorContains(t, d.PreparePeerMemory(p), "does not support GPUDirect")
 	assert.False(t, must(d.OrdersRemoteWrites())(t))
 
 	f.attributes[deviceDMABuf], f.attributes[deviceRDMA], f.attributes[deviceWriteOrdering] = 1, 1, orderedForOwner
+	f.failing(cuMemGetHandleForAddressRange, errOutOfMemory)
 	assert.ErrorContains(t, second(d.ExportDMABuf(p, size)), "cuMemGetHandleForAddressRange: it went wrong")
 	assert.ErrorContains(t, second(d.ExportDMABuf(p+256, size)), "whole pages")
+	f.failing(cuPointerSetAttribute, errOutOfMemory)
 	assert.ErrorContains(t, d.PreparePeerMemory(p), "cuPointerSetAttribute: it went wrong")
 	assert.True(t, must(d.OrdersRemoteWrites())(t))
 	require.NoError(t, d.Close())
@@ -80,15 +72,24 @@ func TestDirectAsksTheCardFirst(t *testing.T) {
 
 func TestAFailedMapLeavesNothingRegistered(t *testing.T) {
 	f, page := newFake(t), newPage(t)
-	var calls [][]uintptr
-	d := f.openDirect(func(_ directEntry, args []uintptr) result {
-		calls = append(calls, args)
-		return success
-	})
+	d := f.open(0)[0].(gpu.Direct)
 	assert.ErrorContains(t, second(d.Map(page[1:], gpu.RAM)), "whole pages")
 	f.failing(cuMemHostGetDevicePointer, errOutOfMemory)
 	assert.True(t, is(second(d.Map(page, gpu.Registers)), errOutOfMemory))
-	assert.Equal(t, [][]uintptr{{addressOf(page), uintptr(len(page)), registerPortable | registerMapped | registerIO}, {addressOf(page)}}, calls)
+	assert.Equal(t, [][]uintptr{{startOf(page), uintptr(len(page)), registerPortable | registerMapped | registerIO}}, f.calls[cuMemHostRegister])
+	assert.Empty(t, f.live)
+}
+
+func TestCloseUndoesAMap(t *testing.T) {
+	f, kept, unmapped := newFake(t), newPage(t), newPage(t)
+	d := f.open(0)[0].(gpu.Direct)
+	must(d.Map(kept, gpu.RAM))(t)
+	must(d.Map(unmapped, gpu.RAM))(t)
+	require.NoError(t, d.Unmap(unmapped))
+	assert.ErrorContains(t, d.Unmap(unmapped), "already unmapped")
+	require.Len(t, f.live, 1)
+	require.NoError(t, d.Close())
+	assert.Empty(t, f.live)
 }
 
 func TestCardExportsItsMemory(t *testing.T) {

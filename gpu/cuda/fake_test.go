@@ -2,7 +2,6 @@ package cuda
 
 import (
 	"maps"
-	"reflect"
 	"slices"
 	"sync"
 	"testing"
@@ -86,12 +85,12 @@ func emptyKernel(t *testing.T, name string, sharedBytes int, params ...string) *
 
 func (f *fake) cString(s string) uintptr {
 	f.kept = append(f.kept, append([]byte(s), 0))
-	return addressOf(f.kept[len(f.kept)-1])
+	return startOf(f.kept[len(f.kept)-1])
 }
 
 var destroys = map[entry]entry{
 	cuMemFree: cuMemAlloc, cuMemFreeHost: cuMemHostAlloc, cuModuleUnload: cuModuleLoadDataEx,
-	cuStreamDestroy: cuStreamCreate, cuEventDestroy: cuEventCreate,
+	cuStreamDestroy: cuStreamCreate, cuEventDestroy: cuEventCreate, cuMemHostUnregister: cuMemHostRegister,
 }
 
 func (f *fake) invoke(fn entry, args []uintptr) uintptr {
@@ -165,9 +164,11 @@ func (f *fake) insideContext(fn entry, args []uintptr) {
 	case cuMemHostAlloc:
 		dirty := f.cString(string(slices.Repeat([]byte{0xee}, int(args[1]))))
 		f.live[dirty], *at[uintptr](args[0]) = fn, dirty
+	case cuMemHostRegister:
+		f.live[args[0]] = fn
 	case cuMemHostGetDevicePointer, cuModuleGetFunction:
 		*at[uintptr](args[0]) = args[1] + 8
-	case cuMemFree, cuMemFreeHost, cuModuleUnload, cuStreamDestroy, cuEventDestroy:
+	case cuMemFree, cuMemFreeHost, cuMemHostUnregister, cuModuleUnload, cuStreamDestroy, cuEventDestroy:
 		assert.Equal(f.t, symbols[destroys[fn]], symbols[f.live[args[0]]], "%s of a wrong handle", symbols[fn])
 		delete(f.live, args[0])
 	case cuFuncGetAttribute:
@@ -180,8 +181,6 @@ func (f *fake) insideContext(fn entry, args []uintptr) {
 		*at[float32](args[0]) = 1.5
 	}
 }
-
-func addressOf(b []byte) uintptr { return reflect.ValueOf(b).Pointer() }
 
 // failing makes fn return r.
 func (f *fake) failing(fn entry, r result) {
