@@ -85,7 +85,7 @@ func TestJobsOnEveryKindOfNIC(t *testing.T) {
 	for name, traits := range map[string]nictest.Traits{
 		"RoCEv1 with a real-time clock and a shared register": {RoCEv1: true, RealTimeClock: true, NoDedicatedUAR: true},
 		"InfiniBand of two subnets, with combining registers": {InfiniBand: true, RealTimeClock: true, NoUncachedUAR: true},
-		"InfiniBand virtual function":                         {InfiniBand: true, NeedsGRH: true},
+		"InfiniBand virtual function with big-endian replies": {InfiniBand: true, NeedsGRH: true, BigEndianReplies: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			assert.Empty(t, passesJob(t, cluster.Emu, nictest.Devices, 1, newRig(t, traits, able)).Notes)

@@ -23,7 +23,6 @@ func TestUnfitNICsAreRefused(t *testing.T) {
 	for want, traits := range map[string]nictest.Traits{
 		"opening the device for DEVX: operation not supported": {NoDEVX: true},
 		"no 8-byte fetch-add":                          {NoAtomics: true},
-		"atomics are big-endian":                       {AdmitsBigEndian: true},
 		"needs 4 queue pairs and the device has 3":     {Tiny: true},
 		"adding 1 to 0xff gave 0x1000000000000ff":      {BigEndian: true},
 		"a signal arrived without the write before it": {DropsWrites: true},

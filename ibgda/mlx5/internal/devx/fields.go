@@ -52,13 +52,11 @@ const (
 	capAtomics        = capability + 0x21e + 1*bits // CAP(cmd_hca_cap.atomic)
 	capTimestamps     = capability + 0x440 + 2*bits // CAP(cmd_hca_cap.sq_ts_format)
 	capRoCETimestamps = capability + 0x1e + 2*bits  // CAP(roce_cap.qp_ts_format)
-	capAtomicOrder    = capability + 0x40 + 2*bits  // CAP(atomic_caps.atomic_req_8B_endianness_mode)
 	capAtomicOps      = capability + 0x90 + 16*bits // CAP(atomic_caps.atomic_operations)
 	capAtomicSizes    = capability + 0xb0 + 16*bits // CAP(atomic_caps.atomic_size_qp)
 
-	atomicFetchAdd  = 1 << 1 // MLX5_ATOMIC_OPS_FETCH_ADD
-	atomicOf8Bytes  = 1 << 3 // MLX5_ATOMIC_SIZE_QP_8BYTES
-	atomicHostOrder = 1      // MLX5_ATOMIC_REQ_MODE_HOST_ENDIANNESS
+	atomicFetchAdd = 1 << 1 // MLX5_ATOMIC_OPS_FETCH_ADD
+	atomicOf8Bytes = 1 << 3 // MLX5_ATOMIC_SIZE_QP_8BYTES
 )
 
 // Of a completion queue.

@@ -33,7 +33,7 @@ type Traits struct {
 	NoDMABuf, NoPeerMemory        bool
 	NoDedicatedUAR, NoUncachedUAR bool
 	NoDEVX, NoAtomics             bool
-	AdmitsBigEndian               bool // in its capabilities
+	BigEndianReplies              bool // to atomics, as its capabilities say
 	Tiny                          bool // 4 queue pairs, of depth 16
 
 	// Faults that no capability shows.

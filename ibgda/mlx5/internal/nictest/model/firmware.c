@@ -69,7 +69,7 @@ int mlx5dv_devx_general_cmd(struct ibv_context *context, const void *in, size_t 
 	} else if (page >> 1 == MLX5_CAP_ATOMIC) {
 		put(out, CAP(atomic_caps.atomic_operations), MLX5_ATOMIC_OPS_CMP_SWAP | MLX5_ATOMIC_OPS_FETCH_ADD);
 		put(out, CAP(atomic_caps.atomic_size_qp), MLX5_ATOMIC_SIZE_QP_8BYTES);
-		put(out, CAP(atomic_caps.atomic_req_8B_endianness_mode), traits.admits_big_endian ? 0 : MLX5_ATOMIC_REQ_MODE_HOST_ENDIANNESS);
+		put(out, CAP(atomic_caps.atomic_req_8B_endianness_mode), traits.big_endian_replies ? 0 : MLX5_ATOMIC_REQ_MODE_HOST_ENDIANNESS);
 	} else {
 		NEED(page >> 1 == MLX5_CAP_ROCE && !traits.infiniband, EINVAL);
 		put(out, CAP(roce_cap.qp_ts_format), clock);

@@ -12,7 +12,7 @@
 struct traits {
 	bool infiniband, roce_v1, needs_grh, real_time_clock;
 	bool no_dmabuf, no_peermem, no_dedicated_uar, no_uncached_uar;
-	bool no_devx, no_atomics, admits_big_endian, tiny;
+	bool no_devx, no_atomics, big_endian_replies, tiny;
 	bool big_endian, drops_writes, drops_atomics, deaf, unplugged;
 };
 

@@ -66,7 +66,7 @@ static int fetch_add(struct object *qp, struct object *peer, struct request *r) 
 	if (!counter) return MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR;
 	uint64_t old = *counter, addend = be64toh(r->atomic.operands.swap_add);
 	if (!traits.drops_atomics) __atomic_store_n(counter, traits.big_endian ? htobe64(be64toh(old) + addend) : old + addend, __ATOMIC_RELEASE);
-	*result = old;
+	*result = traits.big_endian_replies ? htobe64(old) : old;
 	return 0;
 }
 
