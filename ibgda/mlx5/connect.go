@@ -58,7 +58,7 @@ func (e *engine) findPeers(ctx context.Context, offers [][]byte) (map[ibgda.Rank
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return nil, err
 		}
-		path, err := e.nic.Resolve(o.Endpoint)
+		path, err := e.nic.Resolve(o.Endpoint, e.class)
 		if err != nil {
 			return nil, fmt.Errorf("%s: reaching rank %d: %w", e.device.Name, a.Peer, err)
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/warpbell/warpbell/gpu"
 	"github.com/warpbell/warpbell/ibgda"
 	"github.com/warpbell/warpbell/ibgda/mlx5/internal/nictest"
+	"github.com/warpbell/warpbell/verbs"
 )
 
 func TestBadOffersAreRefused(t *testing.T) {
@@ -29,6 +30,7 @@ func TestBadOffersAreRefused(t *testing.T) {
 		{`"max_reads":\d+`, `"max_reads":0`, "impossible endpoint"},
 		{`"gid":"[^"]*"`, `"gid":"::"`, "impossible endpoint"},
 		{`"gid":"[^"]*"`, `"gid":"192.0.2.99"`, "finding the path to ::ffff:192.0.2.99: no route to host"},
+		{`"gid":"[^"]*"`, `"gid":"2001:db8::1"`, "different IP versions"},
 		{`"Start":\d+`, `"Start":4`, "not aligned"},
 		{`"Numbers":\[\d+,`, `"Numbers":[`, "another plan"},
 		{`"Numbers":\[\d+,`, `"Numbers":[0,`, "no queue pair for the sender of SM 0"},
@@ -43,6 +45,28 @@ func TestBadOffersAreRefused(t *testing.T) {
 	require.NoError(t, e.Close())
 	assert.ErrorContains(t, connect(good), "closed")
 	assert.ErrorContains(t, e.Serve(nil, gpu.Launch{}), "closed")
+}
+
+func TestPathsCarryTheServiceLevelAndTrafficClass(t *testing.T) {
+	for name, traits := range map[string]nictest.Traits{
+		"RoCEv2":            {ServiceLevel: 7},
+		"RoCEv1":            {ServiceLevel: 7, RoCEv1: true},
+		"InfiniBand":        {ServiceLevel: 15, InfiniBand: true},
+		"global InfiniBand": {ServiceLevel: 15, InfiniBand: true, NeedsGRH: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			traits.TrafficClass = 106
+			r := newRig(t, traits, able)
+			r.ServiceLevel, r.TrafficClass = traits.ServiceLevel, traits.TrafficClass
+			e, peer := r.engine(t, spec(0, 1)), r.engine(t, spec(1, 1))
+			require.NoError(t, e.Connect(t.Context(), [][]byte{e.Offer(), peer.Offer()}))
+
+			r.ServiceLevel++
+			_, err := r.Open(t.Context(), newGPU(t), spec(0, 1))
+			require.ErrorIs(t, err, verbs.ErrInvalid)
+			assert.ErrorContains(t, err, "service level")
+		})
+	}
 }
 
 func TestOffersDoNotDependOnThePlansOrder(t *testing.T) {

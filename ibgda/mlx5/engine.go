@@ -21,6 +21,7 @@ var errClosed = errors.New("the mlx5 engine is closed")
 type engine struct {
 	dev    gpu.Device
 	device verbs.DeviceInfo
+	class  devx.Class
 	spec   ibgda.Spec
 	layout layout
 	info   ibgda.EngineInfo
@@ -41,9 +42,9 @@ type engine struct {
 	used, closed bool // Connect has changed a queue; Close was called
 }
 
-func newEngine(dev gpu.Device, device verbs.DeviceInfo, s ibgda.Spec) *engine {
+func newEngine(dev gpu.Device, device verbs.DeviceInfo, class devx.Class, s ibgda.Spec) *engine {
 	return &engine{
-		dev: dev, device: device, spec: s, layout: layout{slots: len(s.Plan.QPs) + 1, depth: s.Depth},
+		dev: dev, device: device, class: class, spec: s, layout: layout{slots: len(s.Plan.QPs) + 1, depth: s.Depth},
 		info: ibgda.EngineInfo{Name: name, Device: device.Name}, owned: own.New(dev),
 	}
 }

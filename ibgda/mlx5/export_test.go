@@ -8,6 +8,7 @@ import (
 	"github.com/warpbell/warpbell/ibgda"
 	"github.com/warpbell/warpbell/ibgda/mlx5/internal/devx"
 	"github.com/warpbell/warpbell/verbs"
+	"github.com/warpbell/warpbell/verbs/ibv"
 )
 
 // SelfTestKernel builds the kernel that Open runs.
@@ -29,9 +30,13 @@ func (d Driver) OpenOn(ctx context.Context, on Machine, dev gpu.Device, s ibgda.
 			}
 			return names, nil
 		},
-		inspect: func(name string) (verbs.DeviceInfo, error) {
+		inspect: func(o ibv.Options) (verbs.DeviceInfo, error) {
 			for _, info := range on.Devices {
-				if info.Name == name && info.Port.Number != 0 {
+				switch port := info.Port; {
+				case info.Name != o.Name || port.Number == 0 || o.Port != 0 && o.Port != port.Number:
+				case o.GIDIndex != nil && *o.GIDIndex != port.GIDIndex:
+					return verbs.DeviceInfo{}, verbs.ErrInvalid
+				default:
 					return info, nil
 				}
 			}

@@ -31,6 +31,14 @@ const name = "mlx5"
 type Driver struct {
 	// Device is an RDMA device, such as "mlx5_0". Empty is the first mlx5 device that has an active port.
 	Device string
+	// Port is numbered from 1. Zero is the first active one.
+	Port int
+	// GIDIndex is the entry of the port's GID table to send from. If nil, it is chosen as by [ibv.Options].
+	GIDIndex *int
+	// ServiceLevel is from 0 to 15 on InfiniBand. On Ethernet it is the VLAN priority, from 0 to 7.
+	ServiceLevel uint8
+	// TrafficClass goes in the global header of packets that have one. On RoCEv2 its upper six bits are the DSCP.
+	TrafficClass uint8
 }
 
 // Name is "mlx5".
@@ -48,15 +56,15 @@ func (d Driver) Open(ctx context.Context, dev gpu.Device, s ibgda.Spec) (ibgda.E
 // machine is what an engine finds around it.
 type machine struct {
 	devices  func() ([]string, error)
-	inspect  func(device string) (verbs.DeviceInfo, error)
+	inspect  func(ibv.Options) (verbs.DeviceInfo, error)
 	library  func() (*devx.Library, error)
 	patience time.Duration // of each wait in the self-test
 }
 
 var thisMachine = machine{
 	devices: ibv.Devices,
-	inspect: func(device string) (verbs.DeviceInfo, error) {
-		d, err := ibv.Open(ibv.Options{Name: device})
+	inspect: func(o ibv.Options) (verbs.DeviceInfo, error) {
+		d, err := ibv.Open(o)
 		if err != nil {
 			return verbs.DeviceInfo{}, err
 		}
@@ -74,7 +82,11 @@ func (d Driver) open(ctx context.Context, m machine, dev gpu.Device, s ibgda.Spe
 	if err != nil {
 		return nil, err
 	}
-	e := newEngine(dev, device, s)
+	class := devx.Class{ServiceLevel: d.ServiceLevel, Traffic: d.TrafficClass}
+	if err := class.Check(device.Port); err != nil {
+		return nil, fmt.Errorf("%s: %w", device.Name, err)
+	}
+	e := newEngine(dev, device, class, s)
 	if err := e.open(ctx, m); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", device.Name, err), e.Close())
 	}
@@ -92,8 +104,8 @@ func (d Driver) choose(m machine) (verbs.DeviceInfo, error) {
 	}
 	var refusals []string
 	for _, candidate := range candidates {
-		switch info, err := m.inspect(candidate); {
-		case err != nil && d.Device != "":
+		switch info, err := m.inspect(ibv.Options{Name: candidate, Port: d.Port, GIDIndex: d.GIDIndex}); {
+		case err != nil && d.Device != "", errors.Is(err, verbs.ErrInvalid):
 			return info, err
 		case err != nil:
 			refusals = append(refusals, err.Error())

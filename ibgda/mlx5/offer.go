@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 
 	"github.com/warpbell/warpbell/ibgda"
@@ -69,6 +70,8 @@ func (e *engine) readOffer(peer ibgda.Rank, encoded []byte) (o offer, err error)
 	case !slices.Contains([]int{256, 512, 1024, 2048, 4096}, at.MTU), at.MaxReads < 1, at.PSN >= numberLimit,
 		o.Ethernet && at.GID == verbs.GID{}, !o.Ethernet && at.LID == 0:
 		return o, fmt.Errorf("rank %d offers an impossible endpoint, %+v: check that its port is configured", peer, at)
+	case o.Ethernet && isIPv4(at.GID) != isIPv4(e.local.Endpoint.GID):
+		return o, fmt.Errorf("%s and rank %d's %s are of different IP versions: choose GID indexes that match", e.local.Endpoint.GID, peer, at.GID)
 	case o.Window.Start%wordBytes != 0:
 		return o, fmt.Errorf("rank %d offers a window at %#x, which is not aligned for atomics", peer, o.Window.Start)
 	}
@@ -79,6 +82,8 @@ func (e *engine) readOffer(peer ibgda.Rank, encoded []byte) (o offer, err error)
 	}
 	return o, nil
 }
+
+func isIPv4(g verbs.GID) bool { return netip.AddrFrom16(g).Is4In6() }
 
 // number is the queue pair that the offering rank keeps for an owner of the plan's rank.
 func (o offer) number(p ibgda.Plan, owner ibgda.Owner) verbs.QPNumber {

@@ -122,6 +122,24 @@ func TestChoiceOfDevice(t *testing.T) {
 	}
 }
 
+func TestChoiceOfPortAndAddress(t *testing.T) {
+	r := newRig(t, nictest.Traits{}, able)
+	port := r.machine.Devices[1].Port
+	r.machine.Devices[0].Port.Number++
+	open := func(d mlx5.Driver) (ibgda.Engine, error) {
+		return d.OpenOn(t.Context(), r.machine, r.model.GPU(newGPU(t), able), spec(0, 1))
+	}
+	e, err := open(mlx5.Driver{Port: port.Number, GIDIndex: &port.GIDIndex})
+	require.NoError(t, err)
+	assert.Equal(t, "mlx5_1", e.Info().Device)
+	require.NoError(t, e.Close())
+
+	_, err = open(mlx5.Driver{Port: 9})
+	require.ErrorIs(t, err, verbs.ErrUnavailable)
+	_, err = open(mlx5.Driver{GIDIndex: new(port.GIDIndex + 1)})
+	assert.ErrorIs(t, err, verbs.ErrInvalid)
+}
+
 func TestThisMachineLacksADevice(t *testing.T) {
 	_, err := mlx5.Driver{Device: "no such NIC"}.Open(t.Context(), newGPU(t), spec(0, 1))
 	assert.ErrorIs(t, err, verbs.ErrUnavailable)

@@ -35,7 +35,8 @@ func newRig(t *testing.T, traits nictest.Traits, abilities nictest.Abilities) *r
 }
 
 func (r *rig) Open(ctx context.Context, dev gpu.Device, s ibgda.Spec) (ibgda.Engine, error) {
-	d := mlx5.Driver{Device: fmt.Sprint("mlx5_", int(s.Plan.Rank)/s.Plan.RanksPerNode)}
+	d := r.Driver
+	d.Device = fmt.Sprint("mlx5_", int(s.Plan.Rank)/s.Plan.RanksPerNode)
 	return d.OpenOn(ctx, r.machine, r.model.GPU(dev, r.abilities), s)
 }
 

@@ -51,7 +51,7 @@ func testKernel(opts ibgda.Options) (*ptxgen.Kernel, error) {
 // selfTest proves the whole path on the last slot, connected to itself. It leaves the window as zeros.
 func (e *engine) selfTest(ctx context.Context, patience time.Duration) error {
 	slot := e.layout.slots - 1
-	path, err := e.nic.Resolve(e.local.Endpoint)
+	path, err := e.nic.Resolve(e.local.Endpoint, e.class)
 	if err != nil {
 		return fmt.Errorf("the self-test: %w", err)
 	}

@@ -52,7 +52,7 @@ func newBench(t *testing.T, m *nictest.Model) *bench {
 	}
 	b.config.Doorbell, err = b.NewDoorbell()
 	require.NoError(t, err)
-	b.path, err = b.Resolve(b.self)
+	b.path, err = b.Resolve(b.self, Class{})
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		for _, release := range []func() error{b.config.Doorbell.Close, b.rings.Close, b.Close} {
@@ -77,6 +77,8 @@ func TestTheModelRefusesWrongQueues(t *testing.T) {
 		"by_id(PD":                 func(b *bench) { b.domain++ },
 		"EVENT_QUEUE":              func(b *bench) { b.events++ },
 		"memcmp(mac":               func(b *bench) { b.path.mac[5]++ },
+		"PATH(eth_prio)":           func(b *bench) { b.path.address.SL++ },
+		"PATH(tclass)":             func(b *bench) { b.path.address.TrafficClass++ },
 		"o->mtu":                   func(b *bench) { b.self.MTU *= 2 },
 		"unexpected bits":          func(b *bench) { b.path.udp = true },
 	} {

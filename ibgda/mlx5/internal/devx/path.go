@@ -2,6 +2,7 @@ package devx
 
 import (
 	"errors"
+	"fmt"
 
 	"golang.org/x/sys/unix"
 
@@ -16,6 +17,21 @@ const (
 	udpPortBits  = 14
 )
 
+// Class is how the network is to treat a path's packets.
+type Class struct{ ServiceLevel, Traffic uint8 }
+
+// Check refuses a class that the port's network lacks.
+func (c Class) Check(port verbs.Port) error {
+	network, highest := "InfiniBand", uint8(15)
+	if port.Ethernet {
+		network, highest = "Ethernet", 7
+	}
+	if c.ServiceLevel > highest {
+		return fmt.Errorf("%w: service level %d: on %s it must be from 0 to %d", verbs.ErrInvalid, c.ServiceLevel, network, highest)
+	}
+	return nil
+}
+
 // Path is the way to a remote port.
 type Path struct {
 	address       libibverbs.AHAttr
@@ -25,10 +41,11 @@ type Path struct {
 
 // Resolve finds the way to a remote port. Firmware commands resolve nothing, so it asks the kernel for an address
 // handle and reads that.
-func (n *NIC) Resolve(remote verbs.Endpoint) (Path, error) {
+func (n *NIC) Resolve(remote verbs.Endpoint, c Class) (Path, error) {
 	l := n.lib
 	p := Path{ethernet: n.port.Ethernet, address: libibverbs.AHAttr{
 		DGID: remote.GID, SGIDIndex: uint8(n.port.GIDIndex), HopLimit: hopLimit, DLID: uint16(remote.LID), Port: uint8(n.port.Number),
+		SL: c.ServiceLevel, TrafficClass: c.Traffic,
 	}}
 	if p.ethernet || subnet(remote.GID) != subnet(n.port.GID) {
 		p.address.IsGlobal = 1
@@ -56,15 +73,17 @@ func (p Path) describe(m message, local, remote verbs.QPNumber) {
 	a := p.address
 	m.set(values{pathPort: uint64(a.Port)})
 	if a.IsGlobal != 0 {
-		m.set(values{pathSourceIndex: uint64(a.SGIDIndex), pathHopLimit: uint64(a.HopLimit)})
+		m.set(values{pathSourceIndex: uint64(a.SGIDIndex), pathHopLimit: uint64(a.HopLimit), pathTrafficClass: uint64(a.TrafficClass)})
 		copy(m.bytes(pathGID), a.DGID[:])
 	}
 	if !p.ethernet {
-		m.set(values{pathLID: uint64(a.DLID), pathGlobal: uint64(a.IsGlobal)}) // Ethernet reserves both
+		m.set(values{pathLID: uint64(a.DLID), pathGlobal: uint64(a.IsGlobal), pathServiceLevel: uint64(a.SL)}) // Ethernet reserves these
 		return
 	}
 	copy(m.bytes(pathMAC), p.mac[:])
+	m.set(values{pathPriority: uint64(a.SL)})
 	if p.udp {
+		m.set(values{pathDSCP: uint64(a.TrafficClass >> 2)})
 		// Switches choose a link by this port, so a hash of the numbers spreads one peer's queue pairs over all links.
 		const golden = 0x9e3779b97f4a7c15
 		m.set(values{pathUDPPort: firstUDPPort + (uint64(local)<<24|uint64(remote))*golden>>(64-udpPortBits)})

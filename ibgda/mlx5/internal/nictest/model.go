@@ -40,6 +40,8 @@ type Traits struct {
 	BigEndian, DropsWrites, DropsAtomics bool
 	Deaf                                 bool // to doorbells
 	Unplugged                            bool // no packet arrives
+
+	ServiceLevel, TrafficClass uint8 // that every path must have
 }
 
 // Model is a loaded copy of the model library, with its NICs running.

@@ -145,6 +145,7 @@ static bool to_init(struct object *o) {
 	return true;
 }
 
+/* Wants the fields that mlx5_set_path, in the kernel's qp.c, sets. */
 static bool take_path(struct object *o) {
 	uint8_t gid[16], own[16], mac[6], want[6];
 	bool global = !traits.infiniband || take(PATH(grh));
@@ -153,16 +154,19 @@ static bool take_path(struct object *o) {
 		take_bytes(PATH(rgid_rip), gid, sizeof gid);
 		o->remote_device = device_with_gid(gid);
 		NEED(o->remote_device >= 0 && take(PATH(src_addr_index)) == GID_INDEX && take(PATH(hop_limit)) > 1, false);
+		NEED(take(PATH(tclass)) == traits.traffic_class, false);
 	}
 	if (traits.infiniband) {
 		int device = take(PATH(rlid)) - LID_OF(0);
 		gid_of(device, gid), gid_of(o->device, own);
 		NEED(global ? device == o->remote_device : !memcmp(gid, own, 8), false);
+		NEED(take(PATH(sl)) == traits.service_level, false);
 		o->remote_device = device;
 		return true;
 	}
 	take_bytes(PATH(rmac_47_32), mac, sizeof mac), mac_of(o->remote_device, want);
 	NEED(!memcmp(mac, want, sizeof mac) && (traits.roce_v1 || take(PATH(udp_sport)) >= 0xc000), false);
+	NEED(take(PATH(eth_prio)) == traits.service_level && (traits.roce_v1 || take(PATH(dscp)) == traits.traffic_class >> 2), false);
 	return true;
 }
 

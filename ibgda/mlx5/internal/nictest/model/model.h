@@ -14,6 +14,7 @@ struct traits {
 	bool no_dmabuf, no_peermem, no_dedicated_uar, no_uncached_uar;
 	bool no_devx, no_atomics, big_endian_replies, tiny;
 	bool big_endian, drops_writes, drops_atomics, deaf, unplugged;
+	uint8_t service_level, traffic_class;
 };
 
 enum { DEVICES = 4, PORT = 1, GID_INDEX = 3, EVENT_QUEUE = 7, LOG_ATOMICS = 4, LOG_MESSAGE = 30 };
