@@ -28,6 +28,7 @@ type Buffer struct {
 
 	private *own.Set
 	exposed *own.Set // what peers can write
+	network *own.Set // an engine that runs outside the GPU; closing it cuts peers off
 	heap    heap
 	status  gpu.HostMemory
 	base    kernels.Call // what every call has in common
@@ -54,10 +55,10 @@ func (g *Group) NewBuffer(ctx context.Context, c Config) (*Buffer, error) {
 		}
 	}
 	g.buffers++
-	b := &Buffer{group: g, number: g.buffers, shape: shape, mem: shape.Memory(), private: own.New(g.dev), exposed: own.New(g.dev)}
+	b := &Buffer{group: g, number: g.buffers, shape: shape, mem: shape.Memory(), private: own.New(g.dev), exposed: own.New(g.dev), network: own.New(g.dev)}
 	if err := b.setUp(ctx, c); err != nil {
 		// No kernel has run, so no peer has touched anything.
-		return nil, errors.Join(err, b.private.Close(), b.exposed.Close())
+		return nil, errors.Join(err, b.network.Close(), b.private.Close(), b.exposed.Close())
 	}
 	return b, nil
 }
@@ -160,11 +161,13 @@ func (b *Buffer) Close(ctx context.Context) error {
 func (b *Buffer) release(ctx context.Context) error {
 	drained := b.drain(ctx)
 	_, err := exchange(ctx, b.group, fmt.Sprintf("closing buffer %d", b.number), drained, struct{}{})
+	// In every case: left running, its thread would use the device's memory after that is closed.
+	stopped := b.network.Close()
 	switch {
 	case drained != nil:
-		return fmt.Errorf("closing: kernels may still run, so nothing was freed: %w", drained)
+		return errors.Join(fmt.Errorf("closing: kernels may still run, so the buffer's memory was kept: %w", drained), stopped)
 	case err != nil:
-		return errors.Join(err, b.private.Close())
+		return errors.Join(err, stopped, b.private.Close())
 	}
-	return errors.Join(b.private.Close(), b.exposed.Close())
+	return errors.Join(stopped, b.private.Close(), b.exposed.Close())
 }

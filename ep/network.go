@@ -60,7 +60,7 @@ func (b *Buffer) tryEngine(ctx context.Context, d ibgda.Driver) error {
 	if d.OnGPU() {
 		b.exposed.Defer(engine.Close)
 	} else {
-		b.private.Defer(engine.Close) // closing its queue pairs is what cuts peers off
+		b.network.Defer(engine.Close)
 	}
 	return nil
 }

@@ -44,7 +44,7 @@ type Assignment struct {
 type Plan struct {
 	Rank                     Rank
 	Nodes, RanksPerNode, SMs int
-	QPs                      []Assignment
+	QPs                      []Assignment //nolint:revive // queue pairs, not queries a second
 }
 
 // PerSM gives each role of each SM its own queue pair to the rank with the same local index on every other node.

@@ -118,3 +118,17 @@ func (s *EngineSuite) Report() EngineReport {
 	defer s.mu.Unlock()
 	return s.report
 }
+
+// watched is a driver that shows each engine it opens to a function, which ranks may call at once.
+type watched struct {
+	ibgda.Driver
+	opened func(ibgda.Engine)
+}
+
+func (d watched) Open(ctx context.Context, dev gpu.Device, s ibgda.Spec) (ibgda.Engine, error) {
+	e, err := d.Driver.Open(ctx, dev, s)
+	if err == nil {
+		d.opened(e)
+	}
+	return e, err
+}

@@ -18,7 +18,6 @@ type job struct {
 	cluster *cluster.Cluster
 	plans   []*trial.Plan // one for each variant
 	network network       // of a job of several nodes
-	engines offGPU
 	setup   Setup
 }
 
@@ -38,7 +37,7 @@ func (t *task) withJob(ctx context.Context, o JobOptions, oneLaunch bool, use fu
 	defer func() {
 		if j.cluster != nil {
 			t.phase("closing")
-			err = cmp.Or(err, j.engines.closeCluster(ctx, j.cluster))
+			err = cmp.Or(err, j.cluster.Close(ctx))
 		}
 	}()
 	err = t.within(o.Timeout, "opening the GPU", func() (err error) {
@@ -58,7 +57,7 @@ func (t *task) withJob(ctx context.Context, o JobOptions, oneLaunch bool, use fu
 		if err != nil {
 			return err
 		}
-		src.tuning.Engines = j.engines.watch(j.network.drivers)
+		src.tuning.Engines = j.network.drivers
 	}
 	if err := t.plan(j, src, v, o.RoundScale); err != nil {
 		return err

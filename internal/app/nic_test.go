@@ -122,16 +122,16 @@ func TestARankThatFellBackAloneShowsInTheReport(t *testing.T) {
 func TestAnInterruptedJobClosesItsEngines(t *testing.T) {
 	c, err := cluster.Open(cluster.Options{GPU: cluster.Emu, Nodes: 2, RanksPerNode: 1})
 	require.NoError(t, err)
-	var opened offGPU
-	config := ep.Config{MaxTokens: 1, Hidden: 8, Experts: 2, TopK: 1, Engines: opened.watch([]ibgda.Driver{proxy.Soft(soft.Options{})})}
+	opened := make(chan ibgda.Engine, 2)
+	driver := watched{proxy.Soft(soft.Options{}), func(e ibgda.Engine) { opened <- e }}
+	config := ep.Config{MaxTokens: 1, Hidden: 8, Experts: 2, TopK: 1, Engines: []ibgda.Driver{driver}}
 	require.NoError(t, c.Connect(t.Context(), func(ep.Rank) ep.Config { return config }))
-	require.NoError(t, c.Ranks[0].Stream.Fill(opened.engines[0].Window(), 0, 0)) // work to wait for
+	require.NoError(t, c.Ranks[0].Buffer.Count(c.Ranks[0].Stream, nil)) // waits for rank 1 in vain
 
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	require.ErrorIs(t, opened.closeCluster(ctx, c), context.Canceled)
-	require.Len(t, opened.engines, 2)
-	for _, e := range opened.engines {
-		assert.ErrorContains(t, e.Connect(t.Context(), nil), "the engine is closed")
+	require.ErrorIs(t, c.Close(ctx), context.Canceled)
+	for range 2 {
+		assert.ErrorContains(t, (<-opened).Connect(t.Context(), nil), "the engine is closed")
 	}
 }

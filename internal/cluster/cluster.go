@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -148,22 +147,19 @@ func (c *Cluster) Each(f func(r *Rank) error) error { return cmp.Or(c.Errors(f).
 
 // Close closes the buffers, then the devices and all that they handed out.
 func (c *Cluster) Close(ctx context.Context) error {
-	// Apart from closing, because a rank that waits for the others on the host must not hold up their kernels.
-	errs := []error{c.Each(func(r *Rank) error { return r.Stream.Sync(ctx) })}
-	if errs[0] == nil {
-		errs[0] = c.Each(func(r *Rank) error {
-			if r.Buffer == nil {
-				return nil
-			}
-			return r.Buffer.Close(ctx)
-		})
+	// Work that is done is worth closing properly, even once ctx has ended.
+	if c.Each(func(r *Rank) error { return r.Stream.Sync(ctx) }) == nil {
+		ctx = context.WithoutCancel(ctx)
 	}
+	errs := []error{cmp.Or(c.freely(func(r *Rank) error {
+		if r.Buffer == nil {
+			return nil
+		}
+		return r.Buffer.Close(ctx)
+	})...)}
 	for _, dev := range c.devices {
 		errs = append(errs, dev.Close())
 	}
 	c.Ranks, c.devices = nil, nil
-	if err := errors.Join(errs...); err != nil {
-		return fmt.Errorf("closing: %w", err)
-	}
-	return nil
+	return errors.Join(errs...)
 }

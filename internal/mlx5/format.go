@@ -76,7 +76,7 @@ const (
 func (s Syndrome) String() string {
 	name, ok := map[Syndrome]string{
 		LocalLength:     "local length error",
-		LocalOperation:  "malformed work request",
+		LocalOperation:  "local queue pair operation error: a malformed request, or a device that has failed",
 		LocalProtection: "local protection error: wrong key or source outside the window",
 		Flushed:         "flushed after an earlier error",
 		0x06:            "memory window bind error",

@@ -37,8 +37,8 @@ func requireUntouched(t *testing.T, tr *trial.Trial) {
 	}
 }
 
-// requireRefusedEverywhere checks that every rank got the same refusal, and returns it.
-func requireRefusedEverywhere(t *testing.T, errs []error, kind error, culprit ep.Rank, text string) *ep.RefusedError {
+// requireRefusedEverywhere checks that every rank got the same refusal.
+func requireRefusedEverywhere(t *testing.T, errs []error, kind error, culprit ep.Rank, text string) {
 	t.Helper()
 	var refused *ep.RefusedError
 	for r, err := range errs {
@@ -48,7 +48,6 @@ func requireRefusedEverywhere(t *testing.T, errs []error, kind error, culprit ep
 		require.ErrorAs(t, err, &refused)
 		require.Equal(t, culprit, refused.Rank)
 	}
-	return refused
 }
 
 func TestBadInputIsRefusedOnEveryRankAndWritesNothing(t *testing.T) {
@@ -113,7 +112,9 @@ func TestABadIndexIsReportedWithItsValueAndLeavesTheMaskAlone(t *testing.T) {
 		require.NoError(t, side.Stream.Upload(t.Context(), side.Routing.Indices.Add(4*7*3), binary.LittleEndian.AppendUint32(nil, 1<<31)))
 		require.NoError(t, tr.Run(t.Context(), (*trial.Side).Poison, (*trial.Side).Layout))
 		_, err := side.Handle.Counts(t.Context(), side.Stream)
-		refused := requireRefusedEverywhere(t, []error{err}, ep.ErrIndexRange, 2, "from 0 to 7")
+		requireRefusedEverywhere(t, []error{err}, ep.ErrIndexRange, 2, "from 0 to 7")
+		var refused *ep.RefusedError
+		require.ErrorAs(t, err, &refused)
 		require.Equal(t, 7, refused.Token)
 		require.Equal(t, int64(-1<<31), refused.Value)
 		requirePoison(t, side, side.Routing.Mask, 10*4)
