@@ -65,9 +65,6 @@ func (s *EngineSuite) drivers(device rdma.Choice, m rdmaDevices) ([]ibgda.Driver
 	if err != nil {
 		return nil, err
 	}
-	if info.Driver == MLX5NIC && s.NIC != ProxyNIC && device != (rdma.Choice{Name: device.Name}) {
-		return nil, usagef("the %s engine chooses its own port and address: leave out --port and --gid-index, or use --nic %s", MLX5NIC, ProxyNIC)
-	}
 	return driversOn(device, info.Driver, s.NIC)
 }
 

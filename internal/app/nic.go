@@ -100,7 +100,7 @@ func (o NICOptions) network(device gpu.Info, m rdmaDevices) (network, error) {
 
 // driversOn is the engines that --nic leaves open on a device with that driver, best first.
 func driversOn(device rdma.Choice, driver, nic string) ([]ibgda.Driver, error) {
-	direct := mlx5.Driver{Device: device.Name}
+	direct := mlx5.Driver{Device: device.Name, Port: device.Port, GIDIndex: device.GIDIndex}
 	replayed := proxy.Driver{OpenDevice: func(ibgda.Rank) (verbs.Device, error) { return device.Open() }}
 	switch {
 	case nic == MLX5NIC && driver != MLX5NIC:

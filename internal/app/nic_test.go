@@ -100,7 +100,7 @@ func TestConformTestsEveryEngineThatSuitsTheDevice(t *testing.T) {
 		{"", rdma.Choice{Name: rdma.Soft}, "soft loopback"},
 		{"", rdma.Choice{Name: "rxe_0", Port: 1}, "proxy"},
 		{"", rdma.Choice{Name: "mlx5_0"}, "mlx5 on mlx5_0 proxy"},
-		{"", rdma.Choice{Name: "mlx5_0", Port: 2}, "usage"},
+		{"", rdma.Choice{Name: "mlx5_0", Port: 2}, "mlx5 on mlx5_0 proxy"},
 		{ProxyNIC, rdma.Choice{Name: "mlx5_0", Port: 2}, "proxy"},
 		{MLX5NIC, rdma.Choice{Name: rdma.Soft}, "usage"},
 		{LoopbackNIC, rdma.Choice{Name: "rxe_0"}, "loopback"},
@@ -109,6 +109,13 @@ func TestConformTestsEveryEngineThatSuitsTheDevice(t *testing.T) {
 	} {
 		assert.Equal(t, c.want, choice((&EngineSuite{NIC: c.nic}).drivers(c.device, machine)), "%+v", c)
 	}
+}
+
+func TestConformGivesTheMLX5EngineItsPortAndAddress(t *testing.T) {
+	device := rdma.Choice{Name: "mlx5_0", Port: 2, GIDIndex: new(3)}
+	drivers, err := (&EngineSuite{NIC: MLX5NIC}).drivers(device, machineWith(device.Name))
+	require.NoError(t, err)
+	assert.Equal(t, []ibgda.Driver{mlx5.Driver{Device: "mlx5_0", Port: 2, GIDIndex: new(3)}}, drivers)
 }
 
 func TestARankThatFellBackAloneShowsInTheReport(t *testing.T) {
