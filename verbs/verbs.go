@@ -69,7 +69,7 @@ type QP interface {
 	Modify(to State, a Attributes) error
 	// PostSend queues requests in order and returns how many it took. If not all, the error is about the next one:
 	// [ErrQueueFull], [ErrState] before ReadyToSend, or [ErrInvalid]. Neither the slice nor what its Local fields
-	// point to is kept. A request holds its place in the queue until its completion, or a later one's, is generated.
+	// point to is kept. A request may hold its place in the queue until its completion, or a later one's, is polled.
 	PostSend(requests []SendRequest) (int, error)
 	// PostRecv does the same for receives, from Init on.
 	PostRecv(requests []RecvRequest) (int, error)
