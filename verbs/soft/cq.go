@@ -103,7 +103,7 @@ func (c *cq) Wait(ctx context.Context, out []verbs.Completion) (int, error) {
 		return 0, refuse("wait on a completion queue", verbs.ErrInvalid, "there is no room for a completion")
 	}
 	if !c.news.Load() {
-		c.spinner.spin(c.d, &c.news)
+		c.d.noteSpin(c.spinner.spin(c.d, &c.news))
 	}
 	for {
 		if n, err := c.take(out); n > 0 || err != nil {

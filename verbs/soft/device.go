@@ -38,6 +38,7 @@ type device struct {
 	touched    []*qp // by the batch of packets in hand
 	timed      []*qp // all that have a deadline, and some that had
 	timer      *time.Timer
+	rally      rally
 	overflowed bool // a completion has been lost since mu was taken
 	events     []verbs.AsyncError
 	newEvent   chan struct{} // closed and replaced with each event
@@ -56,7 +57,7 @@ func newDevice(socket *udp.Socket, mtu int) *device {
 	d.wakeAt.Store(int64(never))
 	d.timer = time.AfterFunc(time.Duration(never), d.tick)
 	d.timer.Stop()
-	d.watcher.Go(func() { socket.Watch(d.drain) })
+	d.watcher.Go(func() { socket.Watcher.Watch(d.drain) })
 	return d
 }
 

@@ -41,7 +41,7 @@ type Options struct {
 	MTU int
 }
 
-// Open makes a device. It takes one socket and one goroutine, which sleeps while nothing comes.
+// Open makes a device. It takes one socket, and one goroutine that sleeps while nothing comes.
 func Open(o Options) (verbs.Device, error) {
 	d, err := open(o, true)
 	if err != nil {

@@ -65,4 +65,5 @@ func (d *device) expire() {
 	})
 	d.wakeAt.Store(int64(never))
 	d.arm(earliest)
+	d.checkRally()
 }

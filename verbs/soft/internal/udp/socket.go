@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -19,12 +18,12 @@ const wantedBuffer = 16 << 20
 type Socket struct {
 	Sender   *Sender
 	Receiver *Receiver
+	Watcher  *Watcher
 	Local    netip.AddrPort
 	// Buffer is how many bytes may wait to be received, with the kernel's own overhead.
 	Buffer int
 
-	conn *net.UDPConn
-	raw  syscall.RawConn
+	fd int
 }
 
 // Listen binds a socket to an address of this host; port 0 takes a free one. No datagram that it receives may be
@@ -34,15 +33,29 @@ func Listen(addr netip.AddrPort, maxSize int, offload bool) (*Socket, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Socket{conn: conn, Local: netip.AddrPortFrom(addr.Addr().WithZone(""), uint16(conn.LocalAddr().(*net.UDPAddr).Port))}
-	var refused error
-	if s.raw, err = conn.SyscallConn(); err == nil {
-		err = s.raw.Control(func(fd uintptr) { refused = s.configure(int(fd), maxSize, offload) })
+	s := &Socket{Local: netip.AddrPortFrom(addr.Addr().WithZone(""), uint16(conn.LocalAddr().(*net.UDPAddr).Port))}
+	if s.fd, err = detach(conn); err != nil {
+		return nil, err
 	}
-	if err = errors.Join(err, os.NewSyscallError("setsockopt", refused)); err != nil {
-		return nil, errors.Join(err, conn.Close())
+	if err = os.NewSyscallError("setsockopt", s.configure(s.fd, maxSize, offload)); err == nil {
+		s.Watcher, err = newWatcher(s.fd)
+	}
+	if err != nil {
+		return nil, errors.Join(err, unix.Close(s.fd))
 	}
 	return s, nil
+}
+
+// detach closes conn, and returns a descriptor of its socket that the runtime does not watch.
+func detach(conn *net.UDPConn) (fd int, err error) {
+	defer func() { _ = conn.Close() }() // has sent nothing
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	var refused error
+	err = raw.Control(func(original uintptr) { fd, refused = unix.FcntlInt(original, unix.F_DUPFD_CLOEXEC, 0) })
+	return fd, errors.Join(err, os.NewSyscallError("fcntl", refused))
 }
 
 func (s *Socket) configure(fd, maxSize int, offload bool) error {
@@ -65,14 +78,5 @@ func (s *Socket) configure(fd, maxSize int, offload bool) error {
 	return err
 }
 
-// Watch calls drain now and whenever datagrams come, and sleeps in between, until the socket is closed. Datagrams
-// that drain leaves do not wake it again.
-func (s *Socket) Watch(drain func()) {
-	_ = s.raw.Read(func(uintptr) bool { // fails only by Close
-		drain()
-		return false
-	})
-}
-
-// Close waits for a drain in progress, and closes the socket.
-func (s *Socket) Close() error { return s.conn.Close() }
+// Close ends Watch, once it is between drains, and closes the socket.
+func (s *Socket) Close() error { return errors.Join(s.Watcher.file.Close(), unix.Close(s.fd)) }

@@ -87,6 +87,24 @@ func TestTruncatedDatagramsAreDropped(t *testing.T) {
 	require.Equal(t, "fits", string(receive(t, to, 1)[0].Data))
 }
 
+func TestWatcherHearsWhatCameWhileMuted(t *testing.T) {
+	from, to, drained := listen(t, true), listen(t, true), make(chan int, 100)
+	go to.Watcher.Watch(func() {
+		batch, _ := to.Receiver.Receive()
+		drained <- len(batch)
+	})
+	require.Zero(t, <-drained)
+	for range 3 {
+		require.True(t, to.Watcher.Mute(true))
+		send(from, to, []byte("data"))
+		from.Sender.Flush()
+		require.Never(t, func() bool { return len(drained) > 0 }, 5*time.Millisecond, time.Millisecond)
+		require.True(t, to.Watcher.Mute(false))
+		require.Eventually(t, func() bool { return len(drained) > 0 }, 30*time.Second, time.Millisecond)
+		require.Equal(t, 1, <-drained)
+	}
+}
+
 func TestTrafficClass(t *testing.T) {
 	from, to := listen(t, true), listen(t, false)
 	require.NoError(t, unix.SetsockoptInt(to.Receiver.fd, unix.IPPROTO_IP, unix.IP_RECVTOS, 1))
