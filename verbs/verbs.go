@@ -60,7 +60,8 @@ type CQ interface {
 type QP interface {
 	// Config is what the queue pair got, which is at least what was asked for.
 	Config() QPConfig
-	// Endpoint is what the other end needs to connect. Its PSN is random.
+	// Endpoint is what the other end needs to connect. Its PSN is random, and each move to Reset draws a new one:
+	// to connect again, reset both ends, and then swap endpoints again.
 	Endpoint() Endpoint
 	State() (State, error)
 	// Modify moves the queue pair to a state, taking those of the attributes that the move needs. Reset, Init,

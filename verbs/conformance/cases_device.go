@@ -27,12 +27,19 @@ var deviceCases = []behaviour{
 		}
 		a.works()
 	})},
-	{"random-sequence", "Queue pairs do not all start at one sequence number.", func(r *rig) {
+	{"random-sequence", "Queue pairs do not all start at one sequence number, and Reset draws a new one.", func(r *rig) {
 		s, first := r.newSide(), map[verbs.PSN]bool{}
 		for range 4 {
 			first[s.newEnd().qp.Endpoint().PSN] = true
 		}
 		holds(len(first) > 1, "four queue pairs have the same first PSN")
+		clear(first)
+		a, _ := r.ends()
+		for range 4 {
+			a.moveTo(verbs.Init, verbs.Reset)
+			first[a.qp.Endpoint().PSN] = true
+		}
+		holds(len(first) > 1, "a queue pair keeps its first PSN through Reset")
 	}},
 	{"region", "A region has the address and the size of its memory, at any alignment.", func(r *rig) {
 		memory := make([]byte, 100)[3:90]

@@ -24,7 +24,7 @@ type qp struct {
 	device         *device
 	sendCQ, recvCQ *cq
 	config         verbs.QPConfig
-	endpoint       verbs.Endpoint
+	endpoint       verbs.Endpoint // its PSN is under mu
 
 	mu     sync.Mutex
 	handle uintptr
@@ -92,13 +92,20 @@ func (q *qp) create(c verbs.QPConfig) (err error) {
 	q.config, q.lists = c, newLists(&q.pins, c, d.info)
 	q.endpoint = verbs.Endpoint{
 		GID: d.info.Port.GID, LID: d.info.Port.LID, QP: verbs.QPNumber(abi.At[abi.QP](q.handle).Number),
-		PSN: rand.N[verbs.PSN](max24Bits + 1), MTU: d.info.Port.MTU, MaxReads: d.info.MaxReads,
+		PSN: randomPSN(), MTU: d.info.Port.MTU, MaxReads: d.info.MaxReads,
 	}
 	return nil
 }
 
-func (q *qp) Config() verbs.QPConfig   { return q.config }
-func (q *qp) Endpoint() verbs.Endpoint { return q.endpoint }
+func randomPSN() verbs.PSN { return rand.N[verbs.PSN](max24Bits + 1) }
+
+func (q *qp) Config() verbs.QPConfig { return q.config }
+
+func (q *qp) Endpoint() verbs.Endpoint {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.endpoint
+}
 
 func (q *qp) String() string { return fmt.Sprintf("QP %#x", uint32(q.endpoint.QP)) }
 

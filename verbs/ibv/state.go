@@ -82,5 +82,8 @@ func (q *qp) move(call string, to verbs.State, a verbs.Attributes) error {
 		return d.failed(call, err)
 	}
 	q.state = to
+	if to == verbs.Reset {
+		q.endpoint.PSN = randomPSN() // with the old one, new requests would pass for duplicates
+	}
 	return nil
 }

@@ -31,11 +31,21 @@ func TestStates(t *testing.T) {
 
 	require.NoError(t, qa.Modify(verbs.Reset, none))
 	require.NoError(t, qb.Modify(verbs.Reset, none))
-	fresh := func(a *verbs.Attributes) { a.PSN, a.Remote.PSN = 5, 5 }
-	a.connect(qa, qb.Endpoint(), fresh)
-	b.connect(qb, qa.Endpoint(), fresh)
+	a.connect(qa, qb.Endpoint())
+	b.connect(qb, qa.Endpoint())
 	a.post(qa, write(a, b, 8))
 	a.expect(verbs.Success)
+}
+
+func TestRequestsAfterResetDoNotPassForDuplicates(t *testing.T) {
+	a, b := newHost(t, 8), newHost(t, 8)
+	qa, qb := connect(a, b)
+	a.post(qa, write(a, b, 8))
+	a.expect(verbs.Success)
+	require.NoError(t, qa.Modify(verbs.Reset, verbs.Attributes{}))
+	a.connect(qa, qb.Endpoint(), func(a *verbs.Attributes) { a.Timeout, a.Retries = 20*time.Millisecond, 0 })
+	a.post(qa, write(a, b, 8))
+	a.expect(verbs.RetryExceeded)
 }
 
 func TestUnsignalledRequestsHoldTheirPlaces(t *testing.T) {

@@ -72,7 +72,7 @@ func (p *pd) NewQP(c verbs.QPConfig) (verbs.QP, error) {
 	c.SendSpans, c.RecvSpans = max(c.SendSpans, 1), max(c.RecvSpans, 1)
 	q := &qp{
 		d: d, pd: p, config: c, sendCQ: sendCQ, recvCQ: recvCQ, sends: newSendQueue(c), receives: newRecvQueue(c),
-		number: unused(d.qps, roce.Mask24), firstPSN: verbs.PSN(random() & roce.Mask24),
+		number: unused(d.qps, roce.Mask24), firstPSN: randomPSN(),
 	}
 	d.qps[q.number] = q
 	p.qps++
@@ -80,6 +80,8 @@ func (p *pd) NewQP(c verbs.QPConfig) (verbs.QP, error) {
 	recvCQ.users++
 	return q, nil
 }
+
+func randomPSN() verbs.PSN { return verbs.PSN(random() & roce.Mask24) }
 
 // limit is a setting and its range.
 type limit struct {
@@ -99,6 +101,8 @@ func checkLimits(call string, limits ...limit) error {
 func (q *qp) Config() verbs.QPConfig { return q.config }
 
 func (q *qp) Endpoint() verbs.Endpoint {
+	q.d.lock()
+	defer q.d.unlock()
 	local := q.d.socket.Local
 	e := verbs.Endpoint{GID: local.Addr().As16(), QP: q.number, PSN: q.firstPSN, MTU: q.d.mtu, MaxReads: maxReads}
 	if local.Port() != roce.Port {
@@ -134,9 +138,9 @@ func (q *qp) release() {
 	q.recvCQ.users--
 }
 
-// reset forgets the connection and all requests.
+// reset forgets the connection and all requests. With the old PSN, new requests would pass for duplicates.
 func (q *qp) reset() {
-	q.state = verbs.Reset
+	q.state, q.firstPSN = verbs.Reset, randomPSN()
 	q.stopSending()
 	if q.path != nil {
 		q.d.leave(q.path)

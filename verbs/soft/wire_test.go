@@ -44,7 +44,7 @@ func (p puppet) at(addr netip.AddrPort) *puppet {
 }
 
 func (p *puppet) packet(h roce.Header, payload []byte) []byte {
-	h.QP = p.q.Endpoint().QP
+	h.QP = p.q.(*qp).number // the device may be locked
 	return p.seal(append(append(h.Append(nil, len(payload)), payload...), make([]byte, roce.Pad(len(payload)))...))
 }
 
