@@ -93,6 +93,21 @@ func TestLostRefusalIsRepeated(t *testing.T) {
 	a.expect(verbs.RemoteAccess)
 }
 
+// The probes are the first and the last request, and neither is the one refused.
+func TestLostRefusalIsRepeatedForAnyPacket(t *testing.T) {
+	a, b := newHost(t, 16), newHost(t, 8)
+	qa, _ := connect(a, b)
+	refusals := 0
+	a.filter(func(p *roce.Packet) bool {
+		if !p.Syndrome.IsAck() {
+			refusals++
+		}
+		return refusals > 2 // the first, and the one that the third request draws
+	})
+	a.post(qa, write(a, b, 8), write(a, b, 16), write(a, b, 8))
+	a.expect(verbs.Success, verbs.RemoteAccess, verbs.Flushed)
+}
+
 func TestFenceHoldsAWriteUntilTheReadIsAnswered(t *testing.T) {
 	a, b := newHost(t, 16), newHost(t, 8)
 	copy(b.memory, "original")

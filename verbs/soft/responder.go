@@ -15,7 +15,7 @@ type responder struct {
 	// After expected has been asked for, packets ahead of it are dropped in silence while their numbers rise.
 	askedAgain bool
 	lastAhead  verbs.PSN
-	// verdict is the refusal that ended the connection, if one did. It is repeated, in case it was lost.
+	// verdict is the refusal that ended the connection, if one did. Any packet draws it again, in case it was lost.
 	verdict roce.Syndrome
 
 	// The message in progress.
@@ -38,8 +38,8 @@ type savedAtomic struct {
 func (q *qp) serve(p *roce.Packet) {
 	switch distance := roce.Distance(p.PSN, q.expected); {
 	case q.state == verbs.Error:
-		if distance == 0 && q.verdict != 0 {
-			q.answer(q.verdict, p.PSN)
+		if q.verdict != 0 {
+			q.answer(q.verdict, q.expected)
 		}
 	case distance < 0:
 		q.serveDuplicate(p, -distance)
