@@ -82,6 +82,8 @@ func (q *qp) serveRead(p *roce.Packet) {
 		q.reject(roce.AccessError)
 		return
 	}
+	q.savedReads[q.readsSaved%maxReads] = savedRead{p.PSN, p.Length, p.Remote}
+	q.readsSaved++
 	q.consumeFetch(q.packets(p.Length))
 	q.sendRead(p.PSN, data)
 }
@@ -112,8 +114,8 @@ func (q *qp) serveAtomic(p *roce.Packet) {
 	} else {
 		saved.original = compareSwap(word(memory), p.Compare, p.Operand)
 	}
-	q.saved[q.atomics%maxReads] = saved
-	q.atomics++
+	q.savedAtomics[q.atomicsSaved%maxReads] = saved
+	q.atomicsSaved++
 	q.consumeFetch(1)
 	q.sendAtomic(saved)
 }

@@ -24,14 +24,7 @@ type responder struct {
 	target   verbs.Remote
 	length   uint32
 
-	// The latest atomics' answers, for their duplicates.
-	saved   [maxReads]savedAtomic
-	atomics int
-}
-
-type savedAtomic struct {
-	psn      verbs.PSN
-	original uint64
+	history
 }
 
 // serve is the responder's handling of a request.
@@ -42,7 +35,7 @@ func (q *qp) serve(p *roce.Packet) {
 			q.answer(q.verdict, q.expected)
 		}
 	case distance < 0:
-		q.serveDuplicate(p, -distance)
+		q.serveDuplicate(p)
 	case distance > 0:
 		// A number that does not rise shows that the requester has gone back, and lost the expected packet again.
 		if !q.askedAgain || roce.Distance(p.PSN, q.lastAhead) <= 0 {
@@ -84,27 +77,6 @@ func (q *qp) wellFormed(p *roce.Packet) bool {
 		return size <= q.mtu && (size > 0 || op.Is(roce.First))
 	}
 	return size == q.mtu
-}
-
-func (q *qp) serveDuplicate(p *roce.Packet, behind int64) {
-	switch op := p.Opcode; {
-	case op.Is(roce.Send | roce.Write):
-		q.ackDue = true
-	case op == roce.ReadRequest && p.Length <= maxMessage && q.packets(p.Length) <= behind:
-		// The memory may rightly be gone by now, so a failure leaves this end as it is.
-		if data, ok := q.reach(p.Remote, p.Length, verbs.RemoteRead); ok {
-			q.sendRead(p.PSN, data)
-		} else {
-			q.answer(roce.AccessError, p.PSN)
-		}
-	case op == roce.FetchAdd, op == roce.CompareSwap:
-		for i := q.atomics - 1; i >= max(0, q.atomics-maxReads); i-- {
-			if saved := q.saved[i%maxReads]; saved.psn == p.PSN {
-				q.sendAtomic(saved)
-				return
-			}
-		}
-	}
 }
 
 // answer sends an acknowledgement, positive or not.
