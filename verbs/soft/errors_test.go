@@ -105,6 +105,18 @@ func TestOverflowEndsTheQueueAndItsQueuePairs(t *testing.T) {
 	require.Equal(t, verbs.CQOverflow, cause.Event)
 }
 
+func TestEmptySpansAreIgnored(t *testing.T) {
+	a, b := newHost(t, 2), newHost(t, 3)
+	qa, qb := connect(a, b)
+	copy(a.memory, "ab")
+	b.postRecv(qb, verbs.RecvRequest{Local: []verbs.Span{{}, {}, {}, b.Span(0, 2)}})
+	a.post(qa, verbs.SendRequest{Op: verbs.Write, Local: []verbs.Span{{}}, Inline: []byte("c"), Remote: b.Remote(2)},
+		verbs.SendRequest{Op: verbs.Send, Local: []verbs.Span{{}, a.Span(0, 1), {}, a.Span(1, 1)}})
+	a.expect(verbs.Success, verbs.Success)
+	b.expect(verbs.Success)
+	require.Equal(t, "abc", string(b.memory))
+}
+
 func TestBadPosts(t *testing.T) {
 	a, b := newHost(t, 8), newHost(t, 8)
 	_, err := a.newQP().PostSend([]verbs.SendRequest{write(a, b, 8)})
@@ -115,7 +127,7 @@ func TestBadPosts(t *testing.T) {
 	qa, _ := connect(a, b)
 	for text, bad := range map[string]verbs.SendRequest{
 		"not for a send queue": {Op: verbs.Recv},
-		"SendSpans is 3":       {Op: verbs.Write, Local: make([]verbs.Span, 4)},
+		"SendSpans is 3":       {Op: verbs.Write, Local: slices.Repeat(a.spans(0, 1), 4)},
 		"MaxInline is 600":     {Op: verbs.Write, Inline: make([]byte, 601)},
 		"in place of Local":    {Op: verbs.Read, Inline: make([]byte, 1)},
 		"a message at most":    {Op: verbs.Write, Local: []verbs.Span{{Size: 1 << 31}, {Size: 1 << 31}}},

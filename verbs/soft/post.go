@@ -63,9 +63,9 @@ func (q *qp) checkSend(r *verbs.SendRequest) error {
 		return refuse(call, verbs.ErrState, "the queue pair is in state %s: connect it first", q.state)
 	case r.Op < verbs.Write || r.Op > verbs.CompareSwap:
 		return refuse(call, verbs.ErrInvalid, "%s is not for a send queue", r.Op)
-	case len(r.Local) > q.config.SendSpans:
-		return refuse(call, verbs.ErrInvalid, "it has %d spans, and SendSpans is %d", len(r.Local), q.config.SendSpans)
-	case len(r.Inline) > 0 && (r.Op >= verbs.Read || len(r.Local) > 0):
+	case tooMany(r.Local, q.config.SendSpans):
+		return refuse(call, verbs.ErrInvalid, "it has %d spans, and SendSpans is %d", countSpans(r.Local), q.config.SendSpans)
+	case len(r.Inline) > 0 && (r.Op >= verbs.Read || size > 0):
 		return refuse(call, verbs.ErrInvalid, "Inline is for a write or a send, in place of Local")
 	case len(r.Inline) > q.config.MaxInline:
 		return refuse(call, verbs.ErrInvalid, "it has %d bytes inline, and MaxInline is %d", len(r.Inline), q.config.MaxInline)
@@ -91,8 +91,8 @@ func (q *qp) PostRecv(requests []verbs.RecvRequest) (int, error) {
 		switch {
 		case q.state == verbs.Reset:
 			return n, refuse(call, verbs.ErrState, "the queue pair is in state reset: move it to init first")
-		case len(r.Local) > q.config.RecvSpans:
-			return n, refuse(call, verbs.ErrInvalid, "it has %d spans, and RecvSpans is %d", len(r.Local), q.config.RecvSpans)
+		case tooMany(r.Local, q.config.RecvSpans):
+			return n, refuse(call, verbs.ErrInvalid, "it has %d spans, and RecvSpans is %d", countSpans(r.Local), q.config.RecvSpans)
 		case queue.size() == len(queue.entries):
 			return n, verbs.ErrQueueFull
 		}

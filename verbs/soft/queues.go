@@ -26,6 +26,18 @@ func totalSize(spans []verbs.Span) (size int64) {
 	return size
 }
 
+// countSpans leaves out the empty ones.
+func countSpans(spans []verbs.Span) (n int) {
+	for _, s := range spans {
+		if s.Size > 0 {
+			n++
+		}
+	}
+	return n
+}
+
+func tooMany(spans []verbs.Span, most int) bool { return len(spans) > most && countSpans(spans) > most }
+
 func (g *gathered) set(spans []verbs.Span) {
 	g.spans, g.size = g.spans[:0], uint32(min(totalSize(spans), maxMessage))
 	for _, s := range spans {
