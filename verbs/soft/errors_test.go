@@ -105,6 +105,21 @@ func TestOverflowEndsTheQueueAndItsQueuePairs(t *testing.T) {
 	require.Equal(t, verbs.CQOverflow, cause.Event)
 }
 
+func TestMessageWhoseCompletionIsLostIsRefused(t *testing.T) {
+	for _, op := range []verbs.Op{verbs.Send, verbs.WriteImm} {
+		a, b := newHost(t, 8), newHost(t, 8)
+		var err error
+		b.cq, err = b.d.NewCQ(1)
+		require.NoError(t, err)
+		qa, qb := connect(a, b)
+		b.postRecv(qb, make([]verbs.RecvRequest, 3)...)
+		a.post(qa, slices.Repeat([]verbs.SendRequest{{Op: op}}, 3)...)
+		a.expect(verbs.Success, verbs.RemoteOperation, verbs.Flushed)
+		b.expectEvent(verbs.CQOverflow, 0)
+		b.expectEvent(verbs.QPFatal, qb.Endpoint().QP)
+	}
+}
+
 func TestEmptySpansAreIgnored(t *testing.T) {
 	a, b := newHost(t, 2), newHost(t, 3)
 	qa, qb := connect(a, b)

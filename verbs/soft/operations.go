@@ -33,8 +33,8 @@ func (q *qp) serveWrite(p *roce.Packet) {
 		} else {
 			copy(memory[q.received:], p.Payload)
 		}
-		if p.Opcode.Is(roce.Immediate) {
-			q.completeRecv(verbs.Completion{Op: verbs.RecvWriteImm, Bytes: q.length, Imm: p.Imm, HasImm: true})
+		if p.Opcode.Is(roce.Immediate) && !q.handOver(verbs.Completion{Op: verbs.RecvWriteImm, Bytes: q.length, Imm: p.Imm, HasImm: true}) {
+			return
 		}
 		q.consume(p, roce.Write)
 	}
@@ -52,11 +52,23 @@ func (q *qp) serveSend(p *roce.Packet) {
 	case !q.pd.scatter(r.spans, q.received, p.Payload):
 		q.failReceive(verbs.LocalProtection, roce.OperationError)
 	default:
-		if p.Opcode.Is(roce.Last) {
-			q.completeRecv(verbs.Completion{Op: verbs.Recv, Bytes: q.received + size, Imm: p.Imm, HasImm: p.Opcode.Is(roce.Immediate)})
+		c := verbs.Completion{Op: verbs.Recv, Bytes: q.received + size, Imm: p.Imm, HasImm: p.Opcode.Is(roce.Immediate)}
+		if p.Opcode.Is(roce.Last) && !q.handOver(c) {
+			return
 		}
 		q.consume(p, roce.Send)
 	}
+}
+
+// handOver completes the oldest receive. If the completion is lost, it refuses the message instead and returns false.
+func (q *qp) handOver(c verbs.Completion) bool {
+	q.completeRecv(c)
+	if !q.recvCQ.overflowed {
+		return true
+	}
+	q.d.raise(verbs.QPFatal, q.number)
+	q.hangUp(roce.OperationError)
+	return false
 }
 
 // consume moves past a packet of a send or a write.
