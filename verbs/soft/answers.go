@@ -9,7 +9,7 @@ import (
 
 // takeAnswer is the requester's handling of a response.
 func (q *qp) takeAnswer(p *roce.Packet) {
-	q.path.heard = q.d.now
+	q.path.heard, q.path.silentSince = q.d.now, q.d.now
 	s := q.unacked + sequence(roce.Distance(p.PSN, q.psn(q.unacked)))
 	if s < q.unacked || s >= q.sent {
 		return

@@ -33,6 +33,8 @@ type path struct {
 
 	roundTrip, jitter time.Duration
 	heard             instant
+	silentSince       instant // the latest of an answer, the start of a flight and a packet sent past the window
+	probed            bool    // by a queue pair that holds part of the window, since the last answer
 
 	first, last *qp // that wait for room, linked by behind
 }
@@ -96,6 +98,9 @@ func (p *path) pump() {
 func (p *path) serve(budget int) {
 	q := p.first
 	p.remove(q)
+	if p.flight == 0 {
+		p.silentSince = q.d.now
+	}
 	if q.transmit(budget) {
 		p.enqueue(q)
 	}

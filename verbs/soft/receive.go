@@ -71,6 +71,9 @@ func (d *device) finishBatch() {
 		q.sendDueAck()
 	}
 	for _, q := range d.touched {
+		if p := q.path; p.probed && p.heard == d.now {
+			d.writeOff(p)
+		}
 		if q.state == verbs.ReadyToSend {
 			q.watch()
 			q.schedule()

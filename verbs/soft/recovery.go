@@ -131,18 +131,36 @@ func (q *qp) probe() {
 	if q.failIfOldest() {
 		return
 	}
-	// A queue pair whose other end is gone must not keep the window from those beside it. If the peer has answered
-	// since the last probe, these packets are no longer on their way. If not, let another find out whether it would.
+	// A queue pair whose other end is gone must not keep the window from those beside it. Unless the peer has answered
+	// since the last probe, let another find out whether it would.
 	p := q.path
 	scout := q.probedAt == 0 || p.heard < q.probedAt
-	if !scout {
-		q.writtenOff = q.next
-		q.charge()
-	}
+	p.probed = p.probed || q.charged > 0
 	q.probedAt, q.timedUntil, q.wentBack, q.backoff = q.d.now, 0, false, min(q.backoff+1, maxBackoff)
 	q.watch()
 	for flight := p.flight; scout && p.first != nil && p.flight == flight; {
 		p.serve(1)
+	}
+	p.pump()
+}
+
+// breakSilence sends one packet past a full window that nothing has come back from for a while. Those that fill it
+// may have lost their other ends, and their next probes may be far off.
+func (q *qp) breakSilence() {
+	if p := q.path; !q.paused() && q.d.now >= p.silentSince.add(p.patience()) {
+		p.silentSince = q.d.now
+		q.transmit(1)
+	}
+}
+
+// writeOff frees the window of the queue pairs whose probes are unanswered, now that the peer has answered another.
+func (d *device) writeOff(p *path) {
+	p.probed = false
+	for _, q := range d.timed {
+		if q.path == p && q.probedAt != 0 {
+			q.writtenOff = q.next
+			q.charge()
+		}
 	}
 	p.pump()
 }

@@ -73,6 +73,26 @@ func TestDeadQueuePairsLeaveTheWindowToOthers(t *testing.T) {
 	require.Equal(t, verbs.Completion{QP: live.Endpoint().QP, Op: verbs.Write}, a.wait(1)[0])
 }
 
+func TestLiveQueuePairDoesNotWaitForADeadOnesProbe(t *testing.T) {
+	a, b := newHost(t, 1<<20), newHost(t, 1<<20)
+	q, peer := connect(a, b, neverTimeOut)
+	require.NoError(t, peer.Close())
+	a.post(q, write(a, b, 1<<20))
+	dead := q.(*qp)
+	require.Eventually(t, func() (probed bool) {
+		a.locked(func() {
+			if probed = dead.probedAt != 0; probed {
+				dead.probeAt = a.d.now.add(2 * hung)
+			}
+		})
+		return probed
+	}, hung, time.Millisecond)
+	live, _ := connect(a, b)
+	a.post(live, write(a, b, 1<<20))
+	a.expect(verbs.Success)
+	a.locked(func() { require.Zero(t, dead.path.flight) })
+}
+
 func TestReceiverNotReady(t *testing.T) {
 	const delay, retries = 2 * time.Millisecond, 3
 	a, b := newHost(t, 8), newHost(t, 8)

@@ -47,6 +47,9 @@ func (q *qp) schedule() {
 		q.path.enqueue(q)
 	}
 	q.path.pump()
+	if q.queued && q.next == q.unacked {
+		q.breakSilence()
+	}
 }
 
 // stopSending gives up the queue pair's share of its path.
