@@ -35,6 +35,7 @@ const (
 const (
 	aliveEvery     = 250 * time.Millisecond
 	maxFailureText = 1000 // fits a frame however it is escaped
+	maxUnread      = 2    // an end sends no more before it waits for the other
 )
 
 type frame struct {
@@ -58,13 +59,14 @@ type control struct {
 }
 
 func newControl(ctx context.Context, conn net.Conn, timeout time.Duration) *control {
-	c := &control{conn: conn, timeout: timeout, frames: make(chan frame)}
+	c := &control{conn: conn, timeout: timeout, frames: make(chan frame, maxUnread)}
 	c.ctx, c.cancel = context.WithCancelCause(ctx)
 	c.running.Go(func() { c.cancel(c.listen()) })
 	c.running.Go(c.keepAlive)
 	return c
 }
 
+// listen waits for nothing but the connection, so that it always sees the peer leave or fall silent.
 func (c *control) listen() error {
 	for {
 		f, err := c.read()
@@ -83,6 +85,8 @@ func (c *control) listen() error {
 			select {
 			case c.frames <- f:
 			case <-c.ctx.Done(): // read on, so that the peer's last words do not block it
+			default:
+				return errors.New("the other end sent messages out of turn: use one release on both ends")
 			}
 		}
 	}
@@ -172,18 +176,22 @@ func (c *control) send(k kind, message any) error {
 
 // receive waits for as long as the peer is alive. into may be nil.
 func (c *control) receive(ctx context.Context, want kind, into any) error {
+	var f frame
 	select {
+	case f = <-c.frames:
 	case <-ctx.Done():
-		return context.Cause(ctx)
-	case f := <-c.frames:
-		if f.kind != want {
-			return fmt.Errorf("the other end sent a message of kind %d in place of kind %d", f.kind, want)
+		if len(c.frames) == 0 {
+			return context.Cause(ctx)
 		}
-		if into == nil {
-			return nil
-		}
-		return f.decode(into)
+		f = <-c.frames // the peer leaves right after its last message
 	}
+	if f.kind != want {
+		return fmt.Errorf("the other end sent a message of kind %d in place of kind %d", f.kind, want)
+	}
+	if into == nil {
+		return nil
+	}
+	return f.decode(into)
 }
 
 // close first tells the peer of a failure that is news to it.

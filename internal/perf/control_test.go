@@ -1,10 +1,12 @@
 package perf
 
 import (
+	"context"
 	"encoding/binary"
 	"encoding/json"
 	"net"
 	"net/netip"
+	"strings"
 	"testing"
 	"time"
 
@@ -85,4 +87,35 @@ func TestAnIdleEndShowsSignsOfLife(t *testing.T) {
 	f, err := (&control{conn: near, timeout: time.Minute}).read()
 	require.NoError(t, err)
 	assert.Equal(t, kindAlive, f.kind)
+}
+
+func TestUnreadMessagesHideNothingAndAreKept(t *testing.T) {
+	for words, peer := range map[string]struct {
+		messages int
+		leaves   bool
+		timeout  time.Duration
+	}{
+		"left before":    {maxUnread, true, time.Minute},
+		"did not answer": {maxUnread, false, 300 * time.Millisecond},
+		"out of turn":    {maxUnread + 1, false, time.Minute},
+	} {
+		t.Run(words, func(t *testing.T) {
+			l := listen(t)
+			far := dial(t, l.Addr().String(), strings.Repeat(framed(kindDone, "{}"), peer.messages))
+			near, err := l.Accept()
+			require.NoError(t, err)
+			if peer.leaves {
+				require.NoError(t, far.Close())
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+			defer cancel()
+			c := newControl(ctx, near, peer.timeout)
+			defer c.close(nil)
+			<-c.ctx.Done()
+			for range maxUnread {
+				require.NoError(t, c.receive(c.ctx, kindDone, nil))
+			}
+			assert.ErrorContains(t, c.receive(c.ctx, kindDone, nil), words)
+		})
+	}
 }
