@@ -11,8 +11,11 @@ import (
 	"github.com/warpbell/warpbell/verbs"
 )
 
-// device owns all that is made from it. Its watchers keep it reachable until Close, so memory that the NIC may touch
-// is never collected.
+// openDevices keeps each device reachable until Close, even once its watchers have ended. Memory that the NIC may touch
+// must not be collected, and the runtime panics over a Pinner that is.
+var openDevices sync.Map // by *device
+
+// device owns all that is made from it.
 //
 // A C handle is 0 once closed. Creating and closing hold mu; posting and polling hold only their queue's own lock,
 // which Close takes second.
@@ -31,22 +34,16 @@ type device struct {
 	cqs     sync.Map // *cq by handle; watchers read it without mu, as closing waits for them
 }
 
-func openDevice(lib *abi.Library, address uintptr, o Options) (*device, error) {
-	described := abi.At[abi.Device](address)
+// newDevice makes a device that stays reachable until its Close.
+func newDevice(lib *abi.Library) *device {
 	d := &device{lib: lib, events: newEvents(), pds: map[*pd]struct{}{}}
-	d.info.Name = unix.ByteSliceToString(described.Name[:])
-	if described.Transport != abi.TransportIB {
-		return nil, d.refuse("open", verbs.ErrUnavailable, "it is neither InfiniBand nor RoCE")
-	}
-	var err error
-	if d.handle, err = lib.Create(lib.OpenDevice, address); err != nil {
-		return nil, d.refuse("open", verbs.ErrUnavailable, "%w (this user needs to read and write /dev/infiniband/uverbs*)", err)
-	}
-	d.ops = *abi.At[abi.Context](d.handle)
-	if err = d.describe(unix.ByteSliceToString(described.SysfsPath[:]), o); err == nil {
-		err = d.startWatchers()
-	}
-	if err != nil {
+	openDevices.Store(d, nil)
+	return d
+}
+
+func openDevice(lib *abi.Library, address uintptr, o Options) (*device, error) {
+	d := newDevice(lib)
+	if err := d.open(address, o); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
 	if d.info.Driver == "mlx5" {
@@ -55,6 +52,22 @@ func openDevice(lib *abi.Library, address uintptr, o Options) (*device, error) {
 		lib.SetDefault("MLX5_SCATTER_TO_CQE", "0")
 	}
 	return d, nil
+}
+
+func (d *device) open(address uintptr, o Options) (err error) {
+	described := abi.At[abi.Device](address)
+	d.info.Name = unix.ByteSliceToString(described.Name[:])
+	if described.Transport != abi.TransportIB {
+		return d.refuse("open", verbs.ErrUnavailable, "it is neither InfiniBand nor RoCE")
+	}
+	if d.handle, err = d.lib.Create(d.lib.OpenDevice, address); err != nil {
+		return d.refuse("open", verbs.ErrUnavailable, "%w (this user needs to read and write /dev/infiniband/uverbs*)", err)
+	}
+	d.ops = *abi.At[abi.Context](d.handle)
+	if err := d.describe(unix.ByteSliceToString(described.SysfsPath[:]), o); err != nil {
+		return err
+	}
+	return d.startWatchers()
 }
 
 // startWatchers gives the device one completion channel for all its queues, which so cost no descriptor each.
@@ -80,6 +93,7 @@ func (d *device) Info() verbs.DeviceInfo { return d.info }
 func (d *device) Close() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	defer openDevices.Delete(d)
 	if d.handle == 0 {
 		return nil
 	}

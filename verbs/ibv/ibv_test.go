@@ -5,8 +5,10 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"runtime"
 	"syscall"
 	"testing"
+	"weak"
 
 	"github.com/stretchr/testify/require"
 
@@ -30,6 +32,15 @@ func TestAbsentDevicesAreUnavailable(t *testing.T) {
 		require.ErrorIs(t, err, verbs.ErrUnavailable)
 		require.Regexp(t, `\((install|load) `, err.Error(), "it names no remedy")
 	}
+}
+
+func TestDeviceWithoutWatchersIsReachableUntilClose(t *testing.T) {
+	dropped := weak.Make(newDevice(nil))
+	runtime.GC()
+	require.NotNil(t, dropped.Value())
+	require.NoError(t, dropped.Value().Close())
+	runtime.GC()
+	require.Nil(t, dropped.Value())
 }
 
 func TestGIDChoice(t *testing.T) {
