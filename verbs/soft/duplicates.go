@@ -12,6 +12,7 @@ type history struct {
 	savedReads               [maxReads]savedRead
 	savedAtomics             [maxReads]savedAtomic
 	readsSaved, atomicsSaved int
+	repeatedLong             bool // a read, in the batch in hand
 }
 
 type savedRead struct {
@@ -46,6 +47,13 @@ func (q *qp) serveDuplicate(p *roce.Packet) {
 func (q *qp) repeatRead(p *roce.Packet) {
 	if !slices.ContainsFunc(q.savedReads[:min(q.readsSaved, maxReads)], func(r savedRead) bool { return q.covers(r, p) }) {
 		return
+	}
+	// A long answer holds the device up, and a requester that has waited for it has asked many times.
+	if q.packets(p.Length) > readChunk {
+		if q.repeatedLong {
+			return
+		}
+		q.repeatedLong = true
 	}
 	// The memory may rightly be gone by now.
 	if data, ok := q.reach(p.Remote, p.Length, verbs.RemoteRead); ok {

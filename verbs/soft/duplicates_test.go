@@ -7,6 +7,7 @@ import (
 
 	"github.com/warpbell/warpbell/verbs"
 	"github.com/warpbell/warpbell/verbs/soft/internal/roce"
+	"github.com/warpbell/warpbell/verbs/soft/internal/udp"
 )
 
 func readRequest(psn verbs.PSN, remote verbs.Remote, length uint32) roce.Header {
@@ -49,5 +50,23 @@ func TestAllOutstandingReadsCanBeRepeated(t *testing.T) {
 			p.say(readRequest(psn, p.Remote(0), puppetMTU), nil)
 			p.hearRead(psn, p.memory)
 		}
+	}
+}
+
+func TestOneLongDuplicateIsAnsweredInABatch(t *testing.T) {
+	const long = (readChunk + 1) * puppetMTU
+	p := newPuppet(newHost(t, long))
+	whole, rest := readRequest(0, p.Remote(0), long), readRequest(1, p.Remote(puppetMTU), long-puppetMTU)
+	p.say(whole, nil)
+	p.hearRead(0, p.memory)
+	for range 2 {
+		p.locked(func() {
+			for _, h := range []roce.Header{whole, whole, whole, rest} {
+				p.d.accept(udp.Datagram{Data: p.packet(h, nil), From: p.local})
+			}
+			p.d.finishBatch()
+		})
+		p.hearRead(0, p.memory)
+		p.hearRead(1, p.memory[puppetMTU:])
 	}
 }

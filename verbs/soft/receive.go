@@ -67,7 +67,7 @@ func (d *device) receive() (more bool) {
 // finishBatch sends the acknowledgements that are due, and then what those that came have made room for.
 func (d *device) finishBatch() {
 	for _, q := range d.touched {
-		q.touched = false
+		q.touched, q.repeatedLong = false, false
 		q.sendDueAck()
 	}
 	for _, q := range d.touched {
