@@ -4,7 +4,8 @@
 // Most NICs free a request's place in its queue only once its completion has been polled.
 //
 // Opening an mlx5 device sets MLX5_SCATTER_TO_CQE=0 in the C library's environment, unless it has a value, so that the
-// NIC itself stores every message.
+// NIC itself stores every message. That can race with another thread's getenv: open the NIC before CUDA, or set the
+// variable before the program starts.
 package ibv
 
 import (
