@@ -25,34 +25,20 @@ func (b *Buffer) openNetwork(ctx context.Context, drivers []ibgda.Driver) (err e
 	return err
 }
 
+// offer is what a rank's engine tells the others.
+type offer struct {
+	Engine string
+	Data   []byte
+}
+
 func (b *Buffer) tryEngine(ctx context.Context, d ibgda.Driver) error {
-	type offer struct {
-		Engine string
-		Data   []byte
-	}
-	mine := offer{Engine: d.Name()}
 	engine, err := d.Open(ctx, b.group.dev, b.shape.Network(b.base.Rank))
-	opened := err == nil
-	if opened {
-		mine.Data = engine.Offer()
-	}
-	offers, err := exchange(ctx, b.group, "opening", err, mine)
-	if err == nil {
-		data := make([][]byte, len(offers))
-		for r, o := range offers {
-			if data[r] = o.Data; o.Engine != offers[0].Engine && err == nil {
-				err = configErrorf("rank %d uses the %s engine and rank 0 the %s engine: Engines must be the same on every rank", r, o.Engine, offers[0].Engine)
-			}
-		}
-		if err == nil {
-			_, err = exchange(ctx, b.group, "connecting", engine.Connect(ctx, data), struct{}{})
-		}
-	}
 	if err != nil {
-		if opened {
-			err = errors.Join(err, engine.Close())
-		}
+		_, err = exchange(ctx, b.group, "opening", err, offer{}) // so that the other ranks stop too
 		return err
+	}
+	if err := b.connect(ctx, engine, d.Name()); err != nil {
+		return errors.Join(err, engine.Close())
 	}
 
 	b.engine, b.shape.Queues = engine, engine.Options()
@@ -63,6 +49,22 @@ func (b *Buffer) tryEngine(ctx context.Context, d ibgda.Driver) error {
 		b.network.Defer(engine.Close)
 	}
 	return nil
+}
+
+func (b *Buffer) connect(ctx context.Context, engine ibgda.Engine, name string) error {
+	offers, err := exchange(ctx, b.group, "opening", nil, offer{name, engine.Offer()})
+	if err != nil {
+		return err
+	}
+	data := make([][]byte, len(offers))
+	for r, o := range offers {
+		if o.Engine != offers[0].Engine {
+			return configErrorf("rank %d uses the %s engine and rank 0 the %s engine: Engines must be the same on every rank", r, o.Engine, offers[0].Engine)
+		}
+		data[r] = o.Data
+	}
+	_, err = exchange(ctx, b.group, "connecting", engine.Connect(ctx, data), struct{}{})
+	return err
 }
 
 // Plan is this rank's queue pairs and their owners.
