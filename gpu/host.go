@@ -15,3 +15,6 @@ type HostMemory struct {
 func (m HostMemory) Word(offset int) *atomic.Uint64 {
 	return (*atomic.Uint64)(unsafe.Pointer((*[8]byte)(m.Bytes[offset:])))
 }
+
+// Load reads the Word at offset.
+func (m HostMemory) Load(offset int) uint64 { return m.Word(offset).Load() }

@@ -59,7 +59,7 @@ func (n *bench) run(body func(b *ptxgen.Builder, w warp.Waiter, q ibgda.Queue)) 
 	require.NoError(n.t, n.owned.Err())
 	require.NoError(n.t, n.stream.Launch(launch))
 	require.NoError(n.t, n.stream.Sync(n.t.Context()))
-	return warp.ReadFailure(func(offset int) uint64 { return record.Word(offset).Load() })
+	return warp.ReadFailure(record.Load)
 }
 
 func (n *bench) requireBytes(at gpu.Ptr, text string) {

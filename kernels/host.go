@@ -64,7 +64,7 @@ func (m *Memory) ReadSummary(read func([]byte) error) (Summary, error) {
 
 // ReadFailure reports the failure in a status page, if any. After one, the rank's kernels do nothing.
 func ReadFailure(status gpu.HostMemory) (warp.Failure, bool) {
-	return warp.ReadFailure(func(offset int) uint64 { return status.Word(statusFailure + offset).Load() })
+	return warp.ReadFailure(func(offset int) uint64 { return status.Load(statusFailure + offset) })
 }
 
 // TakeVerdict returns why a call was refused, the first since the last TakeVerdict. No kernel may be running.

@@ -90,7 +90,7 @@ func (r *rig) run(programs ...program) error {
 		if err := r.ranks[p.rank].stream.Sync(r.ctx); err != nil {
 			return err
 		}
-		if f, failed := warp.ReadFailure(func(offset int) uint64 { return records[i].Word(offset).Load() }); failed {
+		if f, failed := warp.ReadFailure(records[i].Load); failed {
 			err := fmt.Errorf("rank %d: %w", p.rank, explain(f))
 			if failures != nil {
 				err = fmt.Errorf("%w; %w", failures, err)

@@ -67,7 +67,7 @@ func (r *rig) serve(warps int, body func(b *ptxgen.Builder, w warp.Waiter, q ibg
 	require.NoError(r.t, o.Err())
 	require.NoError(r.t, r.Serve(stream, launch))
 	require.NoError(r.t, stream.Sync(r.t.Context()))
-	return warp.ReadFailure(func(offset int) uint64 { return record.Word(offset).Load() })
+	return warp.ReadFailure(record.Load)
 }
 
 func (r *rig) read(rank int, at gpu.Ptr, size int) []byte {

@@ -96,7 +96,7 @@ func (e *engine) runTest(ctx context.Context, o *own.Set, s gpu.Stream, pair ibg
 	if o.Err() != nil {
 		return o.Err()
 	}
-	if f, failed := warp.ReadFailure(func(offset int) uint64 { return record.Word(offset).Load() }); failed {
+	if f, failed := warp.ReadFailure(record.Load); failed {
 		return explainTest(f, patience)
 	}
 	return judgeTest(seen.Bytes)

@@ -54,7 +54,7 @@ func (g *gate) shut(s gpu.Stream) error {
 func (g *gate) open() { g.page.Word(pageOpened).Store(g.turn) }
 
 func (g *gate) err() error {
-	if _, failed := warp.ReadFailure(func(offset int) uint64 { return g.page.Word(pageFailure + offset).Load() }); failed {
+	if _, failed := warp.ReadFailure(func(offset int) uint64 { return g.page.Load(pageFailure + offset) }); failed {
 		return fmt.Errorf("the host took more than %v to queue a step, so it cannot be timed; do not run bench under a profiler", gateTimeout)
 	}
 	return nil
