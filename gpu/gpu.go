@@ -46,7 +46,7 @@ type Info struct {
 	// while kernels on the others wait for them. Zero means no limit.
 	SMs, Streams int
 	MemoryBytes  int64
-	L2Bytes      int64 // zero on the emulator
+	L2Bytes      int64 // zero on the emulator, unless it is told otherwise
 	// SharedBytes is the most shared memory that a block can have. Zero means [ir.MaxSharedBytes].
 	SharedBytes int
 }

@@ -19,7 +19,7 @@ var machines atomic.Int64
 func newInfo(o Options) gpu.Info {
 	info := gpu.Info{
 		Name: "emulator", Emulated: true, ID: fmt.Sprintf("emulator-%d", machines.Add(1)),
-		Host: cmp.Or(o.Host, hostos.Host()), Domain: o.Domain, SharedBytes: o.SharedBytes,
+		Host: cmp.Or(o.Host, hostos.Host()), Domain: o.Domain, SharedBytes: o.SharedBytes, L2Bytes: o.L2Bytes,
 	}
 	var host unix.Sysinfo_t
 	if unix.Sysinfo(&host) == nil {

@@ -55,6 +55,8 @@ type Options struct {
 	Hostile bool
 	// SharedBytes, if not zero, is the most shared memory that a block has, as on a card with less than sm_90.
 	SharedBytes int
+	// L2Bytes is the size of L2 cache that the machine's devices report, which kernels may be tuned for. It has none.
+	L2Bytes int64
 	// Host, if not empty, is the host that the machine's devices say they are on.
 	Host string
 	// Domain, if not empty, is an NVLink domain. Its machines share memory of the route [gpu.FabricHandle], whatever

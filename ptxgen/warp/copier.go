@@ -47,6 +47,9 @@ type Transfer struct {
 	Active   ptxgen.Pred
 	Once     bool // nothing reads the sources again soon, so they should not push other data out of the L2 cache
 
+	// Streams, if set, holds in the lanes whose destination should be the first to leave the L2 cache.
+	Streams *ptxgen.Pred
+
 	// Meanwhile, if set, runs while the first load is on its way. It must not leave the enclosing scope.
 	Meanwhile func()
 }
@@ -96,7 +99,12 @@ func (c Copier) pass(t Transfer, via ptxgen.Shared, loads ptxgen.Pred, total ptx
 	phase := c.phase.Get()
 	b.Poll(func(done ptxgen.Exit) { done.If(c.loaded.TryWait(phase)) })
 	c.phase.Set(phase.Xor(b.U32(1)))
-	b.If(t.Active, func() { b.BulkStore(t.Dst, via, t.Bytes) })
+	stays := t.Active
+	if t.Streams != nil {
+		b.If(t.Active.And(*t.Streams), func() { b.BulkStore(t.Dst, via, t.Bytes, ptxgen.EvictFirst()) })
+		stays = t.Active.And(t.Streams.Not())
+	}
+	b.If(stays, func() { b.BulkStore(t.Dst, via, t.Bytes) })
 	b.BulkCommit()
 }
 

@@ -15,8 +15,10 @@ type Watchdog struct {
 }
 
 // Aborted reports whether any warp has failed.
-func (d Watchdog) Aborted(b *ptxgen.Builder) ptxgen.Pred {
-	return d.Abort.LoadU32(ptxgen.Relaxed(ptxgen.GPU), ptxgen.When(IsLeader(b))).NeN(0).Any()
+func (d Watchdog) Aborted(b *ptxgen.Builder) ptxgen.Pred { return d.abortWord(b).NeN(0).Any() }
+
+func (d Watchdog) abortWord(b *ptxgen.Builder) ptxgen.U32 {
+	return d.Abort.LoadU32(ptxgen.Relaxed(ptxgen.GPU), ptxgen.When(IsLeader(b)))
 }
 
 // Guard runs body, which the warp leaves early if one of its waits fails or is aborted.
@@ -51,9 +53,10 @@ func (w Waiter) Until(pass func() (waiting ptxgen.Pred, why Cause)) {
 	b := w.b
 	deadline := ptxgen.NewVar(b.U64(0))
 	b.PollUntil(deadline, func(done ptxgen.Exit) {
+		aborted := w.watchdog.abortWord(b) // first, so that a pass takes one trip to memory and not two
 		waiting, why := pass()
 		done.If(waiting.Any().Not())
-		w.giveUp.If(w.watchdog.Aborted(b))
+		w.giveUp.If(aborted.NeN(0).Any())
 		for _, check := range w.checks {
 			check()
 		}

@@ -38,6 +38,7 @@ type Options struct {
 	Seed                uint64 // of the emulator's schedule
 	Hostile             bool   // likewise
 	SharedBytes         int    // of the emulator's blocks, if less than sm_90's
+	L2Bytes             int64  // that the emulator reports
 	Host, Domain        string // where the emulator says that it is
 	Timeout             time.Duration
 	Logger              *slog.Logger // may be nil
@@ -85,7 +86,8 @@ func Open(o Options) (*Cluster, error) {
 	if c.devices == nil {
 		c.Options.GPU = Emu
 		c.Machine = emu.New(emu.Options{
-			Seed: o.Seed, Hostile: o.Hostile, SharedBytes: o.SharedBytes, Host: o.Host, Domain: o.Domain,
+			Seed: o.Seed, Hostile: o.Hostile, SharedBytes: o.SharedBytes, L2Bytes: o.L2Bytes,
+			Host: o.Host, Domain: o.Domain,
 		})
 		c.devices = []gpu.Device{c.emulate(0)}
 	}
