@@ -189,7 +189,6 @@ func (c checker) strides(a argument, s Strides, words int) {
 
 func (c checker) sides(t Tokens, r Rows, v abi.Variant) {
 	s, format := c.buf.shape.For(v), r.DType.format()
-	needsIndices := s.Expanded && !v.Ordinary && v.Op == abi.Dispatch
 	scaled, weighted := format.Scaled(), t.Weights != 0
 	c.require(r.Capacity >= 0 && r.Capacity <= math.MaxInt32, argRowsCapacity, outOfRange)
 	c.require(format.Valid(), argRowsType, outOfRange)
@@ -217,7 +216,7 @@ func (c checker) sides(t Tokens, r Rows, v abi.Variant) {
 	data, scales, indices, weights := r.sizes(s)
 	rowTensor(argRowsData, r.Data, true, rowAlign, data)
 	rowTensor(argRowsScales, r.Scales, scaled, 4, scales)
-	rowTensor(argRowsIndices, r.Indices, r.Indices != 0 || needsIndices, 8, indices)
+	rowTensor(argRowsIndices, r.Indices, r.Indices != 0, 8, indices)
 	rowTensor(argRowsWeights, r.Weights, weighted, 4, weights)
 	rowTensor(argRowsSources, r.Sources, r.Sources != 0, sourceBytes, int64(r.Capacity)*sourceBytes)
 }

@@ -117,7 +117,7 @@ func (c Config) shape(nodes, ranksPerNode int, cards []card) (abi.Shape, error) 
 		MaxTokens: c.MaxTokens, Hidden: c.Hidden, Experts: c.Experts, TopK: c.TopK,
 		Expanded: c.Expanded, AllowRepeats: c.AllowRepeats, BothLayouts: c.BothLayouts,
 		NaNOnRefusal: c.NaNOnRefusal, StridedScales: c.StridedScales, RowSources: c.RowSources,
-		LocalReduce: c.LocalReduce, PeerLatency: c.PeerLatency,
+		LocalReduce: c.LocalReduce, PeerLatency: c.PeerLatency, CacheBytes: chooseCacheBytes(cards),
 		ChunkTokens: cmp.Or(c.ChunkTokens, 1), RingChunks: cmp.Or(c.RingChunks, 2),
 		PieceBytes: cmp.Or(c.PieceBytes, 1), SharedBytes: chooseSharedBytes(cards),
 		Queues:     ibgda.Options{Depth: cmp.Or(c.QueueDepth, defaultQueueDepth), Scope: ptxgen.GPU},
@@ -132,7 +132,7 @@ func (c Config) shape(nodes, ranksPerNode int, cards []card) (abi.Shape, error) 
 		s.ChunkTokens = max(1, min(4, 32/nodes, s.ChannelTokens()))
 	}
 	if c.PieceBytes == 0 {
-		s.PieceBytes = choosePieceBytes(s, cards)
+		s.PieceBytes = choosePieceBytes(s)
 	}
 	if slices.Contains(c.Engines, nil) {
 		return s, configErrorf("one of the Engines is nil")

@@ -68,7 +68,7 @@ func TestARankOfAThousandTakesTheMemoryOfTheFormulas(t *testing.T) {
 	shape, f := must(c.Shape(largeNodes, largePerNode, gpu.Info{})), must(c.Footprint(largeNodes, largePerNode, gpu.Info{}))
 	rings := 16 * sms * (largeNodes - 1) * shape.RingChunks * shape.ChunkTokens * row
 	require.InEpsilon(t, rings+2*sms*(largeNodes-1)*pairBytes, f.Network, 0.02)
-	require.InEpsilon(t, 16*sms*topK*row+abi.Shape(shape).HandleBytes(0), f.Staging, 0.05)
+	require.InEpsilon(t, 32*sms*topK*row+abi.Shape(shape).HandleBytes(0), f.Staging, 0.05)
 
 	c.MaxTokens, c.LowLatency = 0, ep.LowLatencyConfig{MaxTokens: tokens, InFlight: inFlight}
 	f = must(c.Footprint(largeNodes, largePerNode, gpu.Info{}))

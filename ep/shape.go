@@ -43,7 +43,7 @@ func publicShape(s abi.Shape) Shape {
 		MaxTokens: s.MaxTokens, Hidden: s.Hidden, Experts: s.Experts, TopK: s.TopK,
 		Expanded: s.Expanded, AllowRepeats: s.AllowRepeats, BothLayouts: s.BothLayouts,
 		NaNOnRefusal: s.NaNOnRefusal, StridedScales: s.StridedScales, RowSources: s.RowSources,
-		LocalReduce: s.LocalReduce, PeerLatency: s.PeerLatency,
+		LocalReduce: s.LocalReduce, PeerLatency: s.PeerLatency, CacheBytes: s.CacheBytes,
 		ChunkTokens: s.ChunkTokens, RingChunks: s.RingChunks, PieceBytes: s.PieceBytes, SharedBytes: s.SharedBytes,
 		Queues: s.Queues, Strategy: s.Strategy, Probe: s.Probe, LowLatency: s.LowLatency,
 	}

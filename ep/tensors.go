@@ -111,8 +111,7 @@ type Rows struct {
 	// ScaleStrides can place them otherwise, such as column-major.
 	ScaleStrides Strides
 	// Indices, if not 0, is filled by dispatch with [Capacity][TopK] int64: each row's experts, numbered from this
-	// rank's first, and -1 for those elsewhere and in every unused row. A dispatch into expanded, registered rows
-	// needs it.
+	// rank's first, and -1 for those elsewhere and in every unused row.
 	Indices gpu.Ptr
 	// Weights is [Capacity][TopK] float32, used only in a call with weights. Dispatch writes 0 for experts elsewhere.
 	Weights gpu.Ptr

@@ -2,6 +2,7 @@ package ep
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/warpbell/warpbell/gpu"
@@ -14,7 +15,7 @@ import (
 const (
 	defaultSMs         = 16
 	defaultEmulatedSMs = 2
-	minPieceBytes      = 4096 // below this, asking for a piece costs more than moving it
+	minPieceBytes      = 3584 // below this, asking for a piece costs more than moving it
 )
 
 // card is a GPU, with the number of ranks that one process runs on it. Defaults are those of the card that has the
@@ -56,15 +57,21 @@ func chooseSharedBytes(cards []card) (least int) {
 	return least
 }
 
-// choosePieceBytes lets the staged pieces of a card's ranks stay in its L2. Slots are in use for only part of the time,
-// and seldom full, so together they may be larger than it.
-func choosePieceBytes(s abi.Shape, cards []card) int {
-	size := s.MaxPieceBytes()
+// chooseCacheBytes is the least L2 cache that any rank has to itself, or zero if no card says.
+func chooseCacheBytes(cards []card) (least int) {
 	for _, c := range cards {
-		if c.L2Bytes > 0 {
-			size = min(size, max(minPieceBytes, int(c.L2Bytes)*5/3/(c.ranks*s.StagedPieces())))
+		if share := int(c.L2Bytes) / max(c.ranks, 1); share > 0 && share < cmp.Or(least, math.MaxInt) {
+			least = share
 		}
 	}
+	return least
+}
+
+// choosePieceBytes lets the staged pieces stay in the L2 cache. Slots are in use for only part of the time, and seldom
+// full.
+func choosePieceBytes(s abi.Shape) int {
+	pieces := s.StagingWorkers() * min(s.FanOut(), abi.CeilDiv(s.TopK, s.Nodes))
+	size := min(s.MaxPieceBytes(), max(minPieceBytes, s.BlockCacheBytes()/pieces*5/4))
 	return size
 }
 

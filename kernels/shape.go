@@ -30,6 +30,9 @@ type Shape struct {
 	// SharedBytes is the shared memory of a block on the job's smallest GPU, if that is less than sm_90's 227 KiB.
 	// Otherwise it is zero.
 	SharedBytes int
+	// CacheBytes is a rank's share of the L2 cache, on the card where that is least. The kernels stage no more rows at a
+	// time than stay in it. Zero sets no limit.
+	CacheBytes int
 	// PeerLatency, if not zero, is the modelled round trip to the memory of another rank of the node.
 	PeerLatency time.Duration
 
@@ -53,7 +56,7 @@ func (s Shape) internal() abi.Shape {
 		MaxTokens: s.MaxTokens, Hidden: s.Hidden, Experts: s.Experts, TopK: s.TopK,
 		Expanded: s.Expanded, AllowRepeats: s.AllowRepeats, BothLayouts: s.BothLayouts,
 		NaNOnRefusal: s.NaNOnRefusal, StridedScales: s.StridedScales, RowSources: s.RowSources,
-		LocalReduce: s.LocalReduce, PeerLatency: s.PeerLatency,
+		LocalReduce: s.LocalReduce, PeerLatency: s.PeerLatency, CacheBytes: s.CacheBytes,
 		ChunkTokens: s.ChunkTokens, RingChunks: s.RingChunks, PieceBytes: s.PieceBytes, SharedBytes: s.SharedBytes,
 		Queues: s.Queues, Strategy: s.Strategy, Probe: s.Probe, LowLatency: s.LowLatency,
 	}

@@ -12,7 +12,8 @@ type Op uint8
 
 // The operations.
 const (
-	// LayoutCount and then LayoutPlace turn a batch's top-k indices into counts and routes, for normal mode.
+	// LayoutCount and then LayoutPlace turn a batch's top-k indices into counts and routes, for normal mode. For
+	// a small batch LayoutCount does both.
 	LayoutCount = Op(abi.LayoutCount)
 	LayoutPlace = Op(abi.LayoutPlace)
 	// Dispatch and Combine are those of normal mode, for training and prefill.

@@ -127,6 +127,9 @@ func (a Array[T]) At(base ptxgen.Global, i ptxgen.U32) Global[T] { return As[T](
 // Width is the number of elements in a slot.
 func (a Array[T]) Width() int { return a.Stride / SizeOf[T]() }
 
+// Word is where the array starts, in 32-bit words.
+func (a Array[T]) Word() int { return a.Start / SizeOf[ptxgen.U32]() }
+
 // Flags are 64-bit counters that only grow.
 type Flags = Array[ptxgen.U64]
 

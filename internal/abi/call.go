@@ -76,7 +76,10 @@ type RowTensors struct {
 	Strides Pair         // of the scales, as in [Strides]
 }
 
-// All lists the tensors, in the order in which an arena keeps their addresses.
+// MaxRowTensors is the most that [RowTensors.All] lists.
+const MaxRowTensors = 5
+
+// All lists the tensors, in the order in which a record has their offsets.
 func (t *RowTensors) All(withSources bool) []*ptxgen.Global {
 	all := []*ptxgen.Global{&t.Data, &t.Scales.Ptr, &t.Indices.Ptr, &t.Weights.Ptr}
 	if withSources {

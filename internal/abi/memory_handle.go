@@ -20,6 +20,11 @@ type Handle struct {
 	// dispatch was.
 	Claim   Array[Pair]
 	Refused Array[ptxgen.U32]
+	// An accepted dispatch leaves these for combine. A later refusal does not clear them.
+	Placed  Array[ptxgen.U32] // the rows that this rank receives
+	Bases   Array[ptxgen.U32] // [node][bin of this node] the row there at which that node's source starts
+	Streams Array[ptxgen.U32] // [other node][channel] the tokens that come from there
+
 	Records Region // [node] what to tell it, from Counts on
 
 	BlockCounts  Array[ptxgen.U32] // [block][rank, then node, then expert] layout's partial sums
@@ -69,6 +74,9 @@ func newHandle(s Shape, r Record) Handle {
 		Stamp:        list[Pair](p, 1),
 		Claim:        list[Pair](p, 1),
 		Refused:      list[ptxgen.U32](p, 1),
+		Placed:       list[ptxgen.U32](p, 1),
+		Bases:        list[ptxgen.U32](p, s.widest().Bins().Total),
+		Streams:      table[ptxgen.U32](p, s.Nodes-1, s.Channels()),
 		Records:      p.region(s.Nodes, r.Bytes),
 		BlockCounts:  table[ptxgen.U32](p, s.SMs, s.Ranks()+s.Nodes+s.Experts),
 		BlockFaults:  list[ptxgen.U32](p, s.SMs),

@@ -52,7 +52,7 @@ func newHeader(s Shape) Header {
 type Mailbox struct {
 	Sources, ReturnSlots, Stripes int
 
-	Heard      Flags  // [call slot][source][stripe] the epoch of the last call that it has sent whole
+	Heard      Flags  // [call slot][source][stripe] the epoch of the last call that it has sent
 	Heartbeats Flags  // [source] changes while it is held up in a call
 	Headers    Region // [buffer][source]
 	Messages   Region // [buffer][source][token]; empty if the rank fetches them
@@ -83,12 +83,14 @@ func newMailbox(s Shape, h Header, p *packer, sources, stripes int, pushed bool)
 
 // LowArena is low-latency mode's part of an arena. Each call slot has epochs of its own.
 type LowArena struct {
-	Epochs   Flags             // [call slot][block] calls received
-	Staged   Flags             // [call slot][block] it has done its share of the send
-	Listened Flags             // [call slot][block] it has heard or masked each of its peers
-	Done     Flags             // [call slot][block][local rank] that block is done with this rank's rows
-	Absent   Array[ptxgen.U32] // [call slot][rank] not zero if the call goes without that rank
-	Masked   Array[ptxgen.U32] // [rank] not zero once it is masked
+	Epochs   Flags // [call slot][block] calls received
+	Staged   Flags // [call slot][block] it has done its share of the send
+	Listened Flags // [call slot][block] it has heard or masked each of its peers
+	Done     Flags // [call slot][block][local rank] that block is done with this rank's rows
+	// Delivered is [call slot][local rank][block]: that block has done its share of the send. Masking does without.
+	Delivered Flags
+	Absent    Array[ptxgen.U32] // [call slot][rank] not zero if the call goes without that rank
+	Masked    Array[ptxgen.U32] // [rank] not zero once it is masked
 
 	Mailbox
 	Tokens Region            // [buffer][token] this rank's messages
@@ -98,14 +100,15 @@ type LowArena struct {
 func newLowArena(s Shape, h Header, p *packer) LowArena {
 	low := s.LowLatency
 	a := LowArena{
-		Epochs:   list[ptxgen.U64](p, low.InFlight*s.SMs),
-		Staged:   list[ptxgen.U64](p, low.InFlight*s.SMs),
-		Listened: list[ptxgen.U64](p, low.InFlight*s.SMs),
-		Done:     list[ptxgen.U64](p, low.InFlight*s.SMs*s.RanksPerNode),
-		Absent:   list[ptxgen.U32](p, low.InFlight*s.Ranks()),
-		Masked:   list[ptxgen.U32](p, s.Ranks()),
-		Mailbox:  newMailbox(s, h, p, s.RanksPerNode, 1, low.Masking),
-		Tokens:   p.region(s.buffers()*low.MaxTokens, largest(s.LowMessage)),
+		Epochs:    list[ptxgen.U64](p, low.InFlight*s.SMs),
+		Staged:    list[ptxgen.U64](p, low.InFlight*s.SMs),
+		Listened:  list[ptxgen.U64](p, low.InFlight*s.SMs),
+		Done:      list[ptxgen.U64](p, low.InFlight*s.SMs*s.RanksPerNode),
+		Delivered: list[ptxgen.U64](p, low.InFlight*s.RanksPerNode*s.SMs),
+		Absent:    list[ptxgen.U32](p, low.InFlight*s.Ranks()),
+		Masked:    list[ptxgen.U32](p, s.Ranks()),
+		Mailbox:   newMailbox(s, h, p, s.RanksPerNode, 1, low.Masking),
+		Tokens:    p.region(s.buffers()*low.MaxTokens, largest(s.LowMessage)),
 	}
 	a.Places = list[ptxgen.U32](p, s.buffers()*a.ReturnSlots)
 	return a
@@ -136,18 +139,17 @@ type LowHandle struct {
 	Batch   Array[Quad]
 	Claim   Array[Pair]       // as in a [Handle]
 	Experts Array[ptxgen.U32] // [token][top-k] its indices
-	Starts  Array[ptxgen.U32] // [source, then the end] where its rows start in the list
-	// List is [received row, by source]: its index in the output, then its source<<ReturnSlotBits | its return slot.
-	// With LocalReduce, one of a token's rows here has the token's row of Terms for an index, and the others have None.
+	Rows    Array[ptxgen.U32] // [source] how many came from there
+	// List is [source][row from there]: its index in the output, then its return slot. With LocalReduce, one of a token's
+	// rows here has the token's row of Terms<<TermsBits | its number of terms for an index, and the others have 0.
 	List Array[Pair]
-	// Terms is [source][token][top-k]: for each slot of the token that is here, in order, its row and its weight. The
-	// rest have the row None.
+	// Terms is [source][token][top-k]: for each slot of the token that is here, in order, its row and its weight.
 	Terms Array[Pair]
 	Bytes int64
 }
 
-// ReturnSlotBits is the width of a return slot's number.
-const ReturnSlotBits = 22
+// TermsBits is the width of a number of terms.
+const TermsBits = 6
 
 func newLowHandle(s Shape) LowHandle {
 	p := &packer{align: CacheLine}
@@ -155,8 +157,8 @@ func newLowHandle(s Shape) LowHandle {
 		Batch:   list[Quad](p, 1),
 		Claim:   list[Pair](p, 1),
 		Experts: table[ptxgen.U32](p, s.LowLatency.MaxTokens, s.TopK),
-		Starts:  list[ptxgen.U32](p, s.Ranks()+1),
-		List:    list[Pair](p, s.ExpertRows()*s.RowsPerRank()),
+		Rows:    list[ptxgen.U32](p, s.Ranks()),
+		List:    table[Pair](p, s.Ranks(), s.LowLatency.MaxTokens*s.RowsPerRank()),
 	}
 	if s.LocalReduce {
 		h.Terms = table[Pair](p, s.ExpertRows(), s.TopK)

@@ -22,7 +22,6 @@ type Message struct {
 	Weights, Route, Experts Array[ptxgen.U32] // [top-k]
 	Scales                  Array[ptxgen.U32]
 	Source                  Array[ptxgen.U32] // with RowSources, its rank<<SourceTokenBits | its number there
-	Next                    Array[ptxgen.U32] // in the expanded layout, the token's next row on the same rank, or None
 	Bytes                   int
 }
 
@@ -40,11 +39,11 @@ func (s Shape) DispatchMessage(f numfmt.Format) Message {
 		Weights:  list[ptxgen.U32](p, s.TopK),
 		Route:    list[ptxgen.U32](p, s.TopK),
 		Experts:  list[ptxgen.U32](p, s.TopK),
-		Scales:   list[ptxgen.U32](p, f.ScaleWords(s.Hidden)),
 	}
 	if s.RowSources {
 		m.Source = list[ptxgen.U32](p, 1)
 	}
+	m.Scales = list[ptxgen.U32](p, f.ScaleWords(s.Hidden))
 	m.Bytes = AlignUp(p.end, sectorBytes)
 	return m
 }
@@ -63,7 +62,7 @@ func (s Shape) PieceMessage() Message {
 	row := s.WideRowBytes()
 	piece := min(row, AlignUp(CeilDiv(row, CeilDiv(row, s.PieceBytes)), WarpBytes))
 	p := after(piece)
-	m := Message{RowBytes: piece, Weights: list[ptxgen.U32](p, s.Bins().RowSlots), Next: list[ptxgen.U32](p, 1)}
+	m := Message{RowBytes: piece, Weights: list[ptxgen.U32](p, s.Bins().RowSlots)}
 	m.Bytes = AlignUp(p.end, CacheLine)
 	return m
 }

@@ -11,7 +11,6 @@ import (
 const (
 	WaitRecord = ibgda.FirstFreeReason + iota
 	WaitVerdict
-	WaitStart
 	WaitCredit
 	WaitChunk
 	WaitCopy
@@ -26,10 +25,9 @@ var awaited = map[warp.Reason]string{
 	ibgda.ReasonCompletion: "the NIC to complete a request to rank %d",
 	WaitRecord:             "rank %d to start the call",
 	WaitVerdict:            "rank %d to accept the call",
-	WaitStart:              "the handshake of rank %d",
 	WaitCredit:             "rank %d to make room in a ring",
 	WaitChunk:              "rows from rank %d",
-	WaitCopy:               "rank %d to copy a row of its ordinary memory",
+	WaitCopy:               "rank %d to copy a row",
 	WaitDone:               "rank %d to finish the call",
 	WaitSend:               "rank %d to send",
 	WaitBlocks:             "the other warps of rank %d",
@@ -48,7 +46,7 @@ func Awaited(f warp.Failure) string {
 func (s Shape) Waiter(f warp.Failure) (role string, concerns func(ibgda.QueueState) bool) {
 	owner := ibgda.Owner{SM: f.Block, Role: ibgda.Sender}
 	switch f.Reason {
-	case WaitRecord, WaitVerdict, WaitStart:
+	case WaitRecord, WaitVerdict:
 		role = "handshake"
 	case WaitCredit, WaitChunk, WaitCopy:
 		if f.Warp >= s.Senders() {

@@ -3,6 +3,7 @@ package abi
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/warpbell/warpbell/ibgda"
@@ -41,7 +42,7 @@ type Shape struct {
 	LocalReduce, NaNOnRefusal           bool
 	StridedScales, RowSources           bool
 	ChunkTokens, RingChunks, PieceBytes int
-	SharedBytes                         int
+	SharedBytes, CacheBytes             int
 	PeerLatency                         time.Duration
 
 	Queues   ibgda.Options
@@ -170,5 +171,22 @@ func (s Shape) ChannelStart(channel, tokens ptxgen.U32) ptxgen.U32 {
 // FanOut is the most rows that a token can have on one node.
 func (s Shape) FanOut() int { return min(s.TopK, s.Bins().PerNode*s.Bins().RowsOfAToken) }
 
-// StagedPieces is how many pieces a rank can have staged at once in combine.
-func (s Shape) StagedPieces() int { return s.SMs * WorkerWarps * s.FanOut() }
+// RowsOnARank is the most rows that a token can have on one rank, in normal mode.
+func (s Shape) RowsOnARank() int { return min(s.TopK, s.Bins().PerRank*s.Bins().RowsOfAToken) }
+
+// StagingWorkers is how many workers a block has in a combine that stages rows. With local reduction the copy warps sum
+// more rows than the workers, and on one node they take over half of those warps' registers.
+func (s Shape) StagingWorkers() int {
+	if s.Nodes == 1 && s.LocalReduce && s.Expanded {
+		return WorkerWarps / 2
+	}
+	return WorkerWarps
+}
+
+// BlockCacheBytes is a block's share of the L2 cache.
+func (s Shape) BlockCacheBytes() int {
+	if s.CacheBytes <= 0 {
+		return math.MaxInt32
+	}
+	return s.CacheBytes / s.SMs
+}

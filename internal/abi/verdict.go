@@ -22,6 +22,7 @@ const (
 	NotLaidOut              // no layout has run with the handle
 	Outgrown                // the tokens that a captured call has room for; those of the batch
 	SmallHandle             // the tokens that the handle has room for; those that it needs
+	Unfinished              // a wait for the other ranks failed. The watchdog reports that, and this is never reported
 )
 
 // Verdict is whether a call runs. The kernels bring every rank to the same one. Its zero value accepts the call.

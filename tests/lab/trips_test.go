@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warpbell/warpbell/ep"
+	"github.com/warpbell/warpbell/ibgda"
+	"github.com/warpbell/warpbell/ibgda/loopback"
 	"github.com/warpbell/warpbell/internal/harness"
 	"github.com/warpbell/warpbell/internal/harness/cluster"
 	"github.com/warpbell/warpbell/internal/harness/cluster/clustertest"
@@ -17,10 +19,10 @@ import (
 	"github.com/warpbell/warpbell/internal/harness/workload"
 )
 
-// timeCalls is the emulator's times for a verified job of one node, in which each warp has at most one token.
-func timeCalls(t *testing.T, o harness.Options, roundTrip time.Duration) harness.Timings {
-	shape := harnesstest.Shape{Nodes: 1, RanksPerNode: 2, Hidden: 8, Experts: 4, TopK: 4}
-	shape.Tuning = ep.Config{SMs: 1, PeerLatency: roundTrip}
+// timeCalls is the emulator's times for a verified job of two ranks, in which each warp has at most one token.
+func timeCalls(t *testing.T, o harness.Options, nodes int, tuning ep.Config) harness.Timings {
+	shape := harnesstest.Shape{Nodes: nodes, RanksPerNode: 2 / nodes, Hidden: 8, Experts: 4, TopK: 4, Tuning: tuning}
+	shape.Tuning.SMs = 1
 	plan := harnesstest.Plan(t, shape.Batch(t, 1, workload.Traffic{}, harnesstest.Every(1)), o)
 	trip := shape.Open(t, harnesstest.On(cluster.Emu), plan).Trips[0]
 	timer, err := timing.NewTimer(trip.Cluster)
@@ -31,28 +33,55 @@ func timeCalls(t *testing.T, o harness.Options, roundTrip time.Duration) harness
 	return times
 }
 
-// A call's time grows with the latency by its serial round trips. The counts are those of docs/peer-latency.md.
+const near, far = 50 * time.Microsecond, 250 * time.Microsecond
+
+// assertSerial holds the growth of each call's time from near to far against how many latencies it has in a row.
+func assertSerial(t *testing.T, before, after harness.Timings, dispatch, combine float64) {
+	growth := func(before, after timing.Timing) float64 {
+		return float64(after.Median-before.Median) / float64(far-near)
+	}
+	assert.InDelta(t, dispatch, growth(before.Dispatch, after.Dispatch), 0.24, "dispatch")
+	assert.InDelta(t, combine, growth(before.Combine, after.Combine), 0.24, "combine")
+}
+
+// The counts are those of docs/peer-latency.md.
 func TestSerialRoundTripsOfEachCall(t *testing.T) {
-	const near, far = 50 * time.Microsecond, 250 * time.Microsecond
 	for name, c := range map[string]struct {
 		harness.Options
 		dispatch, combine float64
 	}{
-		"normal, registered":      {harness.Options{Memory: ep.Registered}, 5.5, 6.5},
-		"normal, ordinary":        {harness.Options{}, 9, 8},
-		"expanded, registered":    {harness.Options{Expanded: true, Memory: ep.Registered}, 8.5, 7.5},
-		"expanded, ordinary":      {harness.Options{Expanded: true}, 12, 10},
-		"low latency, registered": {harness.Options{LowLatency: true, Memory: ep.Registered}, 3.5, 3},
-		"low latency, ordinary":   {harness.Options{LowLatency: true}, 3.5, 2.5},
+		"normal, registered":      {harness.Options{Memory: ep.Registered}, 2, 2},
+		"normal, ordinary":        {harness.Options{}, 3.5, 3},
+		"expanded, registered":    {harness.Options{Expanded: true, Memory: ep.Registered}, 3.5, 2},
+		"expanded, ordinary":      {harness.Options{Expanded: true}, 3.5, 3},
+		"low latency, registered": {harness.Options{LowLatency: true, Memory: ep.Registered}, 2.5, 3},
+		"low latency, ordinary":   {harness.Options{LowLatency: true}, 2.5, 2.5},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			before, after := timeCalls(t, c.Options, near), timeCalls(t, c.Options, far)
-			trips := func(before, after timing.Timing) float64 {
-				return float64(after.Median-before.Median) / float64(far-near)
+			at := func(d time.Duration) harness.Timings { return timeCalls(t, c.Options, 1, ep.Config{PeerLatency: d}) }
+			assertSerial(t, at(near), at(far), c.dispatch, c.combine)
+		})
+	}
+}
+
+// So are these.
+func TestSerialNetworkCrossingsOfEachCall(t *testing.T) {
+	for name, c := range map[string]struct {
+		harness.Options
+		dispatch, combine float64
+	}{
+		"normal":                      {harness.Options{}, 4, 3},
+		"normal, room for all tokens": {harness.Options{Expanded: true, SpareRows: 8}, 4, 3},
+		"normal, less room":           {harness.Options{Expanded: true, ExpertAlignment: 2}, 5, 3},
+		"low latency":                 {harness.Options{LowLatency: true}, 2, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			at := func(d time.Duration) harness.Timings {
+				return timeCalls(t, c.Options, 2, ep.Config{Engines: []ibgda.Driver{loopback.Driver{Link: loopback.Link{Latency: d}}}})
 			}
-			assert.InDelta(t, c.dispatch, trips(before.Dispatch, after.Dispatch), 0.24, "dispatch")
-			assert.InDelta(t, c.combine, trips(before.Combine, after.Combine), 0.24, "combine")
+			assertSerial(t, at(near), at(far), c.dispatch, c.combine)
 		})
 	}
 }

@@ -1,6 +1,7 @@
 package moe_test
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -35,16 +36,21 @@ func TestKernelsCanReadTheGroups(t *testing.T) {
 	})
 }
 
-func TestExpandedRegisteredRowsWithoutIndicesAreRefused(t *testing.T) {
+func TestExpandedRegisteredRowsNeedNoIndices(t *testing.T) {
 	p := expanded.plan(t, expanded.batch(t, 1, workload.Traffic{}, every(20)), harness.Options{Memory: ep.Registered})
 	clustertest.OnEachGPU(t, func(t *testing.T, g cluster.GPU) {
 		tr := expanded.open(t, on(g), p).Trips[0]
-		indices := tr.Sides[1].Received.Indices
-		tr.Sides[1].Received.Indices = 0
-		errs := tr.Cluster.Errors(func(r *cluster.Rank) error { return tr.Sides[r.ID].Run(t.Context(), harness.Round...) })
-		tr.Sides[1].Received.Indices = indices
-		requireRefusedEverywhere(t, errs, ep.ErrArgument, 1, "Rows.Indices is 0")
-		requireUntouched(t, tr)
+		withoutIndices := func(s *harness.Side) error {
+			rows := s.Received
+			rows.Indices = 0
+			return errors.Join(
+				s.Stream.Fill(rows.Data, harness.Poison, int64(2*expanded.Hidden*rows.Capacity)),
+				s.Buffer.Dispatch(s.Stream, s.Handle, s.Sent, rows))
+		}
+		require.NoError(t, tr.Run(t.Context(), harness.Round...))
+		require.NoError(t, tr.Run(t.Context(), withoutIndices))
+		_, err := tr.VerifyDispatch(t.Context())
+		require.NoError(t, err)
 	})
 }
 

@@ -25,8 +25,10 @@ var edits = []struct{ file, find, put string }{
 	{"kernels/internal/lowlatency/peers.go", `qp := first.Stripe(stripe)`,
 		`qp := first.Stripe(stripe); if planted("signal-stripe") { qp = first }`},
 	{"kernels/internal/normal/ring.go", `ticket := r.qp().Post(`, `ticket := r.postApart(`},
-	{"kernels/internal/normal/forwarder.go", `Store(first.Add(tokens), `, `Store(k.takeMore(r, gateOf, first.Add(tokens), r.length(), f), `},
-	{"kernels/internal/normal/handshake.go", `k.spreadRecords(w)`, `k.zeroRings("zero-at-once"); k.spreadRecords(w); k.zeroRings("zero-once-drained")`},
+	{"kernels/internal/normal/forwarder.go", `Store(first.Add(tokens), `, `Store(k.takeMore(r, gateOf, first.Add(tokens), r.length().Load().Min(stop), f), `},
+	{"kernels/internal/normal/handshake.go", `t := k.tables`, `t := k.tables; k.zeroRings("zero-at-once")`},
+	{"kernels/internal/normal/handshake.go", `k.IfElse(fits, `,
+		`k.zeroRings("zero-once-drained"); k.IfElse(fits.And(k.Bool(!planted("zero-once-drained"))), `},
 	{"kernels/internal/lowlatency/dispatch.go", `d.FenceAsyncGlobal()`, `if !planted("no-proxy-fence") { d.FenceAsyncGlobal() }`},
 }
 

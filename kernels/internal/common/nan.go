@@ -16,20 +16,41 @@ func (k *Context) ClaimedTokens(claim abi.Array[abi.Pair]) ptxgen.U32 {
 	return ptxgen.Select(owner.Eq(k.Owner), tokens.Min(k.Claimed.Max(k.Tokens)), k.Claimed)
 }
 
-// EachOfShare runs f for one of some equal runs of 0..n-1. It takes an n that is past the shape's limits.
-func (k *Context) EachOfShare(n, share ptxgen.U32, shares int, f func(i ptxgen.U32)) {
-	start := func(share ptxgen.U32) ptxgen.U32 { return ptxgen.MulWide(share, n).DivN(shares).U32() }
-	k.For(start(share), start(share.AddN(1)), k.U32(1), f)
+// Span is some bytes of a BF16 row. Both ends are multiples of a vector.
+type Span struct {
+	From, To ptxgen.U32
+	More     ptxgen.Pred // from EachSpan: the next token has a span in the same run
 }
 
-// FillNaN has the warp fill up to that many vectors of one token of combine's output, from the first on.
-func (k *Context) FillNaN(token, first ptxgen.U32, vectors int) {
-	rowBytes, nan := k.Shape.WideRowBytes(), k.U32(NaNWord)
+// EachSpan cuts the rows of some tokens into units of that many bytes, and shares them out in equal runs. It runs f for
+// each token in one of the runs, with the part of its row that the run has. So even a few tokens keep all warps busy.
+// It takes more tokens than the shape allows.
+func (k *Context) EachSpan(tokens, share ptxgen.U32, shares, unit int, f func(token ptxgen.U32, s Span)) {
+	rowBytes := k.Shape.WideRowBytes()
+	units := abi.CeilDiv(rowBytes, unit)
+	start := func(share ptxgen.U32) ptxgen.U32 { return ptxgen.MulWide(share, tokens.MulN(units)).DivN(shares).U32() }
+	next, end := ptxgen.NewVar(start(share)), start(share.AddN(1))
+	k.Loop(func(finished ptxgen.Exit) {
+		finished.If(next.Get().Ge(end))
+		token := next.Get().DivN(units)
+		first := token.MulN(units)
+		s := Span{From: k.U32(0), To: k.U32(rowBytes)}
+		if units > 1 {
+			s = Span{From: next.Get().Sub(first).MulN(unit), To: end.Sub(first).MinN(units).MulN(unit).MinN(rowBytes)}
+		}
+		s.More = first.AddN(units).Lt(end)
+		f(token, s)
+		next.Set(first.AddN(units))
+	})
+}
+
+// FillNaN has the warp fill a part of one token of combine's output.
+func (k *Context) FillNaN(token ptxgen.U32, s Span) {
+	nan := k.U32(NaNWord)
 	k.If(Present(k.TokenData), func() {
-		row := abi.As[abi.Quad](k.TokenData.Index(token, rowBytes))
-		end := first.AddN(vectors).MinN(rowBytes / abi.VectorBytes)
-		k.For(first.Add(k.Lane()), end, k.U32(ptxgen.WarpSize), func(i ptxgen.U32) {
-			row.At(i).Store(abi.Quad{nan, nan, nan, nan})
+		row := k.TokenData.Index(token, k.Shape.WideRowBytes())
+		k.For(s.From.Add(k.Lane().MulN(abi.VectorBytes)), s.To, k.U32(abi.WarpBytes), func(at ptxgen.U32) {
+			abi.As[abi.Quad](row.Add(at.U64())).Store(abi.Quad{nan, nan, nan, nan})
 		})
 	})
 }

@@ -21,13 +21,12 @@ func (k *Context) PeerArena(local ptxgen.U32, active ptxgen.Pred) ptxgen.Global 
 	return ptxgen.GlobalAt(address)
 }
 
-// LoadPeerAddress loads an address that was made from a PeerArena, in active lanes.
-func (k *Context) LoadPeerAddress(from abi.Global[ptxgen.U64], active ptxgen.Pred) ptxgen.Global {
-	address := from.Load(ptxgen.When(active))
+// PeerAddress is an address that was made from a PeerArena, and then went through memory.
+func (k *Context) PeerAddress(loaded ptxgen.U64) ptxgen.Global {
 	if k.Shape.PeerLatency > 0 {
-		address = peerlatency.Reloaded(address)
+		loaded = peerlatency.Reloaded(loaded)
 	}
-	return ptxgen.GlobalAt(address)
+	return ptxgen.GlobalAt(loaded)
 }
 
 // Flag is the cause of a wait for a flag that a rank raises once a call.
@@ -35,26 +34,27 @@ func (k *Context) Flag(reason warp.Reason, rank ptxgen.U32) warp.Cause {
 	return warp.Cause{Reason: reason, Peer: rank, Want: k.Epoch}
 }
 
-// Raise sets flag i on every rank of this node, itself included.
-func (k *Context) Raise(flags abi.Flags, i ptxgen.U32) {
-	k.SyncWarp() // every lane's stores, before each lane's release
-	k.Across(k.Shape.RanksPerNode, func(local ptxgen.U32, active ptxgen.Pred) {
-		// Pairs with the acquire in AwaitLocal.
-		flags.At(k.PeerArena(local, active), i).Store(k.Epoch, ptxgen.Release(ptxgen.Sys), ptxgen.When(active))
-	})
-}
-
-// AwaitLocal waits for the flags from first on, one for each rank of this node.
-func (k *Context) AwaitLocal(w warp.Waiter, flags abi.Flags, first ptxgen.U32, reason warp.Reason) {
-	k.Across(k.Shape.RanksPerNode, func(local ptxgen.U32, active ptxgen.Pred) {
-		flag := flags.At(k.Arena, local.Add(first))
-		w.AtLeast(flag.Ptr, ptxgen.Sys, active, k.Flag(reason, k.RankOf(k.Node, local)))
-	})
+// PollOrder is that of a load among several in one pass of a wait. An acquire holds up the loads after it, so only the
+// last is one. It empties the L1 cache for all of them, and nothing that they guard is read before the pass has ended.
+func PollOrder(last bool) ptxgen.Access {
+	if last {
+		return ptxgen.Acquire(ptxgen.Sys)
+	}
+	return ptxgen.Relaxed(ptxgen.Sys)
 }
 
 // Barrier waits for the peer blocks: those with this block's index on the node's other ranks. Their flags start at
 // first. When it returns, they are done with this rank's memory.
-func (k *Context) Barrier(w warp.Waiter, done abi.Flags, first ptxgen.U32) {
-	k.Raise(done, first.Add(k.Local))
-	k.AwaitLocal(w, done, first, abi.WaitDone)
+//
+// order is that of the flags' stores. A block that has written to its peers needs a release. One that has only read
+// them, and has used what it read, has nothing to order, and saves the fence.
+func (k *Context) Barrier(w warp.Waiter, done abi.Flags, first ptxgen.U32, order ptxgen.Access) {
+	k.SyncWarp() // every lane's stores, before each lane's release
+	k.Across(k.Shape.RanksPerNode, func(local ptxgen.U32, active ptxgen.Pred) {
+		done.At(k.PeerArena(local, active), first.Add(k.Local)).Store(k.Epoch, order, ptxgen.When(active))
+	})
+	k.Across(k.Shape.RanksPerNode, func(local ptxgen.U32, active ptxgen.Pred) {
+		flag := done.At(k.Arena, first.Add(local))
+		w.AtLeast(flag.Ptr, ptxgen.Sys, active, k.Flag(abi.WaitDone, k.RankOf(k.Node, local)))
+	})
 }

@@ -6,20 +6,13 @@ import (
 	"github.com/warpbell/warpbell/ptxgen/warp"
 )
 
-// FanOut reads a row once and writes it to an address in each active lane. It runs meanwhile on the way.
-func (k *Context) FanOut(
-	c warp.Copier, row ptxgen.Global, bytes int, active ptxgen.Pred, to ptxgen.Global, meanwhile func(),
-) {
-	if bytes%ptxgen.BulkAlign == 0 {
-		c.FanOut(warp.Transfer{Src: row, Bytes: k.U32(bytes), Dst: to, Active: active, Meanwhile: meanwhile})
-		return
-	}
-	// TMA moves multiples of 16 bytes, so a narrow row of another size goes through registers.
+// FanOutByRegisters writes a row to an address in each active lane. It is for a narrow row that TMA cannot move, because
+// its size is not a multiple of 16 bytes.
+func (k *Context) FanOutByRegisters(row ptxgen.Global, bytes int, active ptxgen.Pred, to ptxgen.Global) {
 	unit := RowUnit(bytes)
 	k.EachLane(active, func(lane ptxgen.U32) {
 		warp.Copy(k.Builder, warp.PtrFrom(to, lane), row, k.U32(bytes/unit), unit)
 	})
-	meanwhile()
 }
 
 // RowUnit is the widest access, up to a vector, that is aligned in every row of that size.
@@ -63,50 +56,55 @@ func Widen(words []ptxgen.U32) (values []ptxgen.F32) {
 // VectorChannels is how many BF16 values a vector holds.
 const VectorChannels = 2 * abi.VectorWords
 
-// Narrow rounds vector u of some sums to BF16.
-func Narrow(sums []ptxgen.Var[ptxgen.F32], u int) []ptxgen.U32 {
-	sums = sums[u*VectorChannels:]
-	words := make([]ptxgen.U32, abi.VectorWords)
-	for i := range words {
-		words[i] = ptxgen.PackBF16(sums[2*i].Get(), sums[2*i+1].Get())
-	}
-	return words
-}
+// MostVectors is the longest step of a sum that fits the 128 registers of a block of 16 warps.
+const MostVectors = 7
 
 // Step is the part of a BF16 row that a warp has in registers at once: some vectors in each lane, 32 vectors apart.
 type Step struct {
-	first      ptxgen.U32 // the lane's first vector
-	offset     ptxgen.U64 // of that, in bytes
-	vectors    int
-	rowVectors int
+	at, end ptxgen.U32 // the lane's first byte, and the byte at which the step ends at the latest
+	vectors int
 }
 
-// NewStep is the step of that many vectors a lane, from the lane's first.
-func (k *Context) NewStep(first ptxgen.U32, vectors int) Step {
-	return Step{
-		first:      first,
-		offset:     first.MulN(abi.VectorBytes).U64(),
-		vectors:    vectors,
-		rowVectors: k.Shape.WideRowBytes() / abi.VectorBytes,
-	}
+// NewStep is the step of that many bytes from a start on.
+func (k *Context) NewStep(start, end ptxgen.U32, bytes int) Step {
+	return Step{at: start.Add(k.Lane().MulN(abi.VectorBytes)), end: end, vectors: bytes / abi.WarpBytes}
 }
 
-// Of is where the lane's first vector is in a row.
-func (s Step) Of(row ptxgen.Global) ptxgen.Global { return row.Add(s.offset) }
+// Values is how many a lane has.
+func (s Step) Values() int { return s.vectors * VectorChannels }
 
-// Within limits an access to the lanes where p holds and vector u is inside the row.
-func (s Step) Within(u int, p ptxgen.Pred) ptxgen.Access {
-	if s.rowVectors%(s.vectors*ptxgen.WarpSize) != 0 {
-		p = p.And(s.first.AddN(u * ptxgen.WarpSize).LtN(s.rowVectors))
-	}
-	return ptxgen.When(p)
+func (s Step) vector(row ptxgen.Global, u int) (at ptxgen.Global, inside ptxgen.Pred) {
+	return row.Add(s.at.U64()).AddN(u * abi.WarpBytes), s.at.AddN(u * abi.WarpBytes).Lt(s.end)
 }
 
-// Load reads the step from at, which [Step.Of] gave, if there holds.
-func (s Step) Load(at ptxgen.Global, there ptxgen.Pred) (words []ptxgen.U32) {
+// Load reads the step of a row, if there holds.
+func (s Step) Load(row ptxgen.Global, there ptxgen.Pred, how ...ptxgen.Access) (words []ptxgen.U32) {
 	for u := range s.vectors {
-		vector := at.AddN(u*abi.WarpBytes).LoadVec(abi.VectorWords, s.Within(u, there), ptxgen.NoAllocate())
-		words = append(words, vector...)
+		at, inside := s.vector(row, u)
+		access := []ptxgen.Access{ptxgen.When(there.And(inside)), ptxgen.NoAllocate()}
+		words = append(words, at.LoadVec(abi.VectorWords, append(access, how...)...)...)
 	}
 	return words
+}
+
+// Store rounds sums to BF16, and writes them to the step of a row.
+func (s Step) Store(row ptxgen.Global, sums []ptxgen.Var[ptxgen.F32], how ...ptxgen.Access) {
+	for u := range s.vectors {
+		words := make([]ptxgen.U32, abi.VectorWords)
+		for i := range words {
+			pair := sums[u*VectorChannels+2*i:]
+			words[i] = ptxgen.PackBF16(pair[0].Get(), pair[1].Get())
+		}
+		at, inside := s.vector(row, u)
+		at.StoreVec(words, append(how, ptxgen.When(inside))...)
+	}
+}
+
+// NewSums is n sums that start at zero.
+func (k *Context) NewSums(n int) []ptxgen.Var[ptxgen.F32] {
+	sums := make([]ptxgen.Var[ptxgen.F32], n)
+	for i := range sums {
+		sums[i] = ptxgen.NewVar(k.F32(0))
+	}
+	return sums
 }

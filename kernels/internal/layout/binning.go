@@ -19,6 +19,8 @@ type binning interface {
 	// rankSummed and expertSummed fill the handle's ChannelBases. The first is given what earlier channels send.
 	rankSummed(channel, rank, earlier ptxgen.U32, active ptxgen.Pred)
 	expertSummed(expert ptxgen.U32)
+	// binOf is a slot's bin, and whether the slot becomes a row.
+	binOf(c choice) (bin ptxgen.U32, hasRow ptxgen.Pred)
 	// counter is a bin's among a block's.
 	counter(bin ptxgen.U32) ptxgen.U32
 }
@@ -40,6 +42,8 @@ func (k byRank) rankSummed(channel, rank, earlier ptxgen.U32, active ptxgen.Pred
 }
 
 func (byRank) expertSummed(ptxgen.U32) {}
+
+func (byRank) binOf(c choice) (ptxgen.U32, ptxgen.Pred) { return c.rank, c.firstOfRank }
 
 func (byRank) counter(bin ptxgen.U32) ptxgen.U32 { return bin }
 
@@ -100,5 +104,7 @@ func (k byExpert) expertSummed(expert ptxgen.U32) {
 		first.AtN(w * width).Store(sum)
 	}
 }
+
+func (byExpert) binOf(c choice) (ptxgen.U32, ptxgen.Pred) { return c.expert, c.chosen }
 
 func (k byExpert) counter(bin ptxgen.U32) ptxgen.U32 { return bin.AddN(k.firstExpertCounter()) }

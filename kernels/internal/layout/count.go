@@ -17,6 +17,7 @@ type choice struct {
 	chosen       ptxgen.Pred // the slot names an expert
 	expert, rank ptxgen.U32  // or abi.None
 	firstOfRank  ptxgen.Pred // no earlier slot has the same rank
+	firstOfNode  func() ptxgen.Pred
 }
 
 // count checks a channel's indices and writes its routes.
@@ -35,13 +36,23 @@ func (k *kernel) count() {
 	k.eachThread(counters, func(i ptxgen.U32) { all.At(i).Store(k.U32(0)) })
 	k.If(k.Thread().EqN(0), func() { t.fault.Store(k.U32(abi.None)) })
 	k.binning.clearCounters()
+	small := k.Tokens.LtN(s.OneLaunchBelow())
+	var whole recount
+	if s.OneLaunchBelow() > 0 {
+		whole = k.newRecount(t)
+	}
 	k.SyncBlock()
 
 	k.For(k.first, k.end, k.U32(1), func(token ptxgen.U32) {
 		index := ptxgen.Select(inTopK, next.Get(), k.S64(-1))
 		next.Set(fetch(token.AddN(1)))
-		k.route(t, token, k.check(t, token, index))
+		c := k.check(t, token, k.Lane(), index)
+		k.add(t.experts.At(c.expert), c.chosen)
+		k.route(t, token, c)
 	})
+	if s.OneLaunchBelow() > 0 {
+		k.If(small, whole.run)
+	}
 	k.SyncBlock()
 
 	sums := h.BlockCounts.At(k.Handle, k.Block())
@@ -51,32 +62,42 @@ func (k *kernel) count() {
 		k.binning.expertSummed(e)
 	})
 	k.If(k.Thread().EqN(0), func() { h.BlockFaults.At(k.Handle, k.Block()).Store(t.fault.Load()) })
+	if s.OneLaunchBelow() > 0 {
+		k.If(small, func() { k.place(whole.sums()) })
+	}
 }
 
-// check counts a token for its experts, given one index a lane, and records the first that is bad.
-func (k *kernel) check(t tally, token ptxgen.U32, index ptxgen.S64) choice {
-	s, lane := k.shape, k.Lane()
+// check takes a slot of a token's indices in each lane, and records the first that is bad. A token's slots are in
+// neighbouring lanes.
+func (k *kernel) check(t tally, token, slot ptxgen.U32, index ptxgen.S64) choice {
+	s := k.shape
 	chosen := index.U64().LtN(s.Experts)
 	expert := ptxgen.Select(chosen, index.U32(), k.U32(abi.None))
 	rank := ptxgen.Select(chosen, expert.DivN(s.LocalExperts()), k.U32(abi.None))
 
-	sameExpert, sameRank := k.Bool(false), k.Bool(false) // as an earlier slot
-	for slot := range s.TopK - 1 {
-		later := lane.GtN(slot)
-		sameExpert = sameExpert.Or(later.And(expert.FromLaneN(slot).Eq(expert)))
-		sameRank = sameRank.Or(later.And(rank.FromLaneN(slot).Eq(rank)))
+	asEarlier := func(v ptxgen.U32) ptxgen.Pred {
+		same := k.Bool(false)
+		for back := 1; back < s.TopK; back++ {
+			same = same.Or(slot.GeN(back).And(v.FromBelow(back).Eq(v)))
+		}
+		return same
 	}
-	repeated := sameExpert.And(chosen) // and so refused
-	if s.AllowRepeats {
-		repeated = k.Bool(false)
+	repeated := k.Bool(false)
+	if !s.AllowRepeats {
+		repeated = chosen.And(asEarlier(expert))
 	}
-	c := choice{chosen: chosen, expert: expert, rank: rank, firstOfRank: chosen.And(sameRank.Not())}
-
-	fault := token.ShlN(faultTokenShift).Or(lane.ShlN(1)).Or(repeated.U32())
+	fault := token.ShlN(faultTokenShift).Or(slot.ShlN(1)).Or(repeated.U32())
 	bad := repeated.Or(chosen.Not().And(index.NeN(-1)))
 	ptxgen.Atomic(t.fault.Ptr, ptxgen.Min, fault, ptxgen.Relaxed(ptxgen.CTA), ptxgen.When(bad))
-	ptxgen.Atomic(t.experts.At(expert).Ptr, ptxgen.Sum, k.U32(1), ptxgen.Relaxed(ptxgen.CTA), ptxgen.When(chosen))
-	return c
+	return choice{
+		chosen: chosen, expert: expert, rank: rank, firstOfRank: chosen.And(asEarlier(rank).Not()),
+		firstOfNode: func() ptxgen.Pred { return chosen.And(asEarlier(rank.DivN(s.RanksPerNode)).Not()) },
+	}
+}
+
+// add counts one in each active lane.
+func (k *kernel) add(counter abi.Shared[ptxgen.U32], active ptxgen.Pred) {
+	ptxgen.Atomic(counter.Ptr, ptxgen.Sum, k.U32(1), ptxgen.Relaxed(ptxgen.CTA), ptxgen.When(active))
 }
 
 // route writes a token's route.

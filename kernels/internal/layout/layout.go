@@ -2,7 +2,9 @@
 //
 // Count checks the indices and writes each token's route, with places that count from the start of its channel.
 // Place adds what the earlier channels send, and writes the totals. They are two launches so that neither waits for
-// anything. Each warp has the channel that the same warp sends in dispatch.
+// anything. Each warp has the tokens of one channel.
+//
+// A small batch takes one launch. Every block of Count then also counts the whole batch, and does Place's part itself.
 package layout
 
 import (
@@ -14,7 +16,9 @@ import (
 func Count(s abi.Shape, v abi.Variant) (*ptxgen.Kernel, error) { return build(s, v, (*kernel).count) }
 
 // Place generates the second.
-func Place(s abi.Shape, v abi.Variant) (*ptxgen.Kernel, error) { return build(s, v, (*kernel).place) }
+func Place(s abi.Shape, v abi.Variant) (*ptxgen.Kernel, error) {
+	return build(s, v, func(k *kernel) { k.place(k.sumsOfBlocks()) })
+}
 
 // kernel is what a warp of either knows.
 type kernel struct {

@@ -14,7 +14,6 @@ func run(t *testing.T, expanded bool, indices ...int64) *kerneltest.Rank {
 	r := kerneltest.New(t, expanded)
 	args := r.Layout(1, indices...)
 	r.Run(layout.Count, abi.Variant{Op: abi.LayoutCount}, args)
-	r.Run(layout.Place, abi.Variant{Op: abi.LayoutPlace}, args)
 	return r
 }
 

@@ -7,15 +7,25 @@ import (
 	"github.com/warpbell/warpbell/ptxgen/warp"
 )
 
+// batchSums is what a block must know of the others' tokens.
+type batchSums struct {
+	earlier abi.Shared[ptxgen.U32]              // [bin] the rows that earlier blocks send there, after a barrier
+	total   func(counter ptxgen.U32) ptxgen.U32 // of the batch
+	fault   ptxgen.U32                          // its first bad index, or abi.None
+}
+
+// sumsOfBlocks takes them from what each block of Count left in the handle.
+func (k *kernel) sumsOfBlocks() batchSums {
+	bins := k.shape.Bins().Total
+	earlier := abi.NewShared[ptxgen.U32](k.Builder, bins)
+	k.eachThread(bins, func(bin ptxgen.U32) { earlier.At(bin).Store(k.sumBlocks(k.binning.counter(bin), k.Block())) })
+	total := func(counter ptxgen.U32) ptxgen.U32 { return k.sumBlocks(counter, k.U32(k.shape.SMs)) }
+	return batchSums{earlier: earlier, total: total, fault: k.firstFault()}
+}
+
 // place makes a channel's places count from the start of the batch, and writes the totals and the destinations.
-func (k *kernel) place() {
-	s, h, bins := k.shape, &k.mem.Handle, k.shape.Bins()
-	earlierBlocks := abi.NewShared[ptxgen.U32](k.Builder, bins.Total)
-	k.eachThread(bins.Total, func(bin ptxgen.U32) {
-		counter := k.binning.counter(bin)
-		earlierBlocks.At(bin).Store(k.sumBlocks(counter, k.Block()))
-	})
-	fault := k.firstFault()
+func (k *kernel) place(sums batchSums) {
+	s, h, bins, fault := k.shape, &k.mem.Handle, k.shape.Bins(), sums.fault
 	k.SyncBlock()
 
 	marks := common.Present(k.Destinations.Ptr).And(fault.EqN(abi.None))
@@ -33,12 +43,12 @@ func (k *kernel) place() {
 		r := abi.Route{Bins: bins, Entry: entry.Load()}
 		k.If(r.Valid(), func() {
 			base := h.ChannelBases.At(k.Handle, k.channel).At(r.Bin()).Load()
-			entry.Store(r.Entry.Add(base).Add(earlierBlocks.At(r.Bin()).Load()))
+			entry.Store(r.Entry.Add(base).Add(sums.earlier.At(r.Bin()).Load()))
 			k.Destinations.Row(token, s.Ranks()).At(r.Rank()).StoreU8(k.U32(1), ptxgen.When(marks))
 		})
 	})
 
-	k.writeTotals()
+	k.writeTotals(sums)
 	k.If(k.Block().EqN(0).And(k.Thread().EqN(0)), func() { k.startBatch(fault) })
 	k.If(k.channel.EqN(0), func() { common.ClearReceived(k.Builder, s, h, k.Handle) })
 }
@@ -89,12 +99,12 @@ func (k *kernel) firstFault() ptxgen.U32 {
 }
 
 // writeTotals writes each total twice: for the caller, and in the record of the node that it concerns.
-func (k *kernel) writeTotals() {
+func (k *kernel) writeTotals(sums batchSums) {
 	s, h, record := k.shape, &k.mem.Handle, &k.mem.Record
 	nodes, experts := k.firstNodeCounter(), k.firstExpertCounter()
 	thread := k.Block().MulN(k.Threads()).Add(k.Thread())
 	k.For(thread, k.U32(experts+s.Experts), k.U32(s.SMs*k.Threads()), func(i ptxgen.U32) {
-		sum := k.sumBlocks(i, k.U32(s.SMs))
+		sum := sums.total(i)
 		write := func(totals, field abi.Array[ptxgen.U32], index ptxgen.U32, perNode int) {
 			totals.At(k.Handle, index).Store(sum)
 			field.At(h.Records.At(k.Handle, index.DivN(perNode)), index.RemN(perNode)).Store(sum)

@@ -9,21 +9,19 @@ import (
 	"github.com/warpbell/warpbell/ptxgen/warp"
 )
 
-// stepShape is how many vectors of how many top-k slots a lane has in flight.
-type stepShape struct{ slots, vectors int }
-
-// tokenStep is the most that fit the registers.
-var tokenStep = stepShape{slots: 8, vectors: 2}
-
-// steps is how many a row has.
-func (s stepShape) steps(rowBytes int) int { return abi.CeilDiv(rowBytes, s.vectors*abi.WarpBytes) }
+// A warp has that many bytes of that many top-k slots in flight, which is the most that fit the registers. A decoding
+// batch has only a few such steps for each warp, and they come sooner this way than through shared memory.
+const (
+	stepBytes = 2 * abi.WarpBytes
+	stepSlots = 8
+)
 
 // combiner is a warp of combine.
 type combiner struct {
 	*kernel
 	pulls    bool // the ranks of a node read each other's rows where they lie
 	rowBytes int
-	copier   warp.Copier
+	pipeline common.Pipeline
 	batch    struct{ tokens, owner, stamp, generation ptxgen.U32 } // as dispatch left it in the handle
 }
 
@@ -33,9 +31,15 @@ func Combine(s abi.Shape, v abi.Variant) (*ptxgen.Kernel, error) {
 		c := combiner{kernel: k, pulls: !v.Ordinary && !k.masking && !s.LocalReduce, rowBytes: s.WideRowBytes()}
 		words := k.mem.Handle.Batch.In(k.Handle).Load()
 		c.batch.tokens, c.batch.owner, c.batch.stamp, c.batch.generation = words[0], words[1], words[2], words[3]
-		if !s.LocalReduce && (!c.pulls || s.Nodes > 1) {
+		if !c.pulls || s.Nodes > 1 {
 			// Half the shared memory, because the rest serves as the L1 cache that the sums' loads pass through.
-			c.copier = k.newCopier(s.CopierBudget()/2+abi.WorkerWarps*abi.CacheLine, c.rowBytes)
+			shape := common.PipelineShape{Warps: abi.WorkerWarps, Budget: s.CopierBudget()/2 + 8*abi.CacheLine, Stages: 2}
+			if s.LocalReduce {
+				shape = shape.ForSums(c.rowBytes, common.MostVectors)
+			} else {
+				shape = shape.Cut(c.rowBytes)
+			}
+			c.pipeline = common.NewPipeline(k.Builder, k.Warp, shape)
 		}
 		p := phases{send: c.send, receive: c.receive}
 		if s.NaNOnRefusal {
@@ -56,24 +60,21 @@ func (c combiner) inPlace(rank ptxgen.U32) ptxgen.Pred {
 	return rank.Eq(c.Rank)
 }
 
-// receive sums each token. Its row is cut into steps, and every warp takes an equal run of all tokens' steps.
+// receive sums each token. Every warp takes an equal run of all tokens' steps.
 func (c combiner) receive(v abi.VerdictWords) {
 	c.If(v.Refused().Not(), func() {
-		steps := tokenStep.steps(c.rowBytes)
-		share := func(i ptxgen.U32) ptxgen.U32 {
-			return i.Mul(c.batch.tokens.MulN(steps)).DivN(c.Shape.SMs * c.workWarps())
-		}
-		at := ptxgen.NewVar(share(c.gridWarp()))
-		end := share(c.gridWarp().AddN(1))
-		c.Loop(func(finished ptxgen.Exit) {
-			finished.If(at.Get().Ge(end))
-			token, first := at.Get().DivN(steps), at.Get().RemN(steps)
-			last := end.Sub(token.MulN(steps)).MinN(steps)
-			rows := c.slotsOf(token)
-			out := func() ptxgen.Global { return c.TokenData.Index(token, c.rowBytes) }
-			c.For(first, last, c.U32(1), func(step ptxgen.U32) { c.sumStep(rows, tokenStep, step, out) })
-			at.Set(token.AddN(1).MulN(steps))
+		c.Watchdog.Guard(c.Builder, func(w warp.Waiter) {
+			come := ptxgen.NewVar(c.Bool(false))
+			c.eachSpan(c.batch.tokens, func(token ptxgen.U32, span common.Span) {
+				rows := c.slotsOf(token)
+				if !c.pulls && !c.masking {
+					c.If(come.Get().Not(), func() { c.awaitRows(w) })
+					come.Set(c.Bool(true))
+				}
+				c.sumSpan(rows, token, span)
+			})
 		})
+		c.Comment("summed")
 		if c.pulls {
 			c.releaseRows()
 		}
@@ -82,24 +83,18 @@ func (c combiner) receive(v abi.VerdictWords) {
 
 // fillShare fills the warp's run of steps with NaN. A block that gets here before another fails has whole sums.
 func (c combiner) fillShare() {
-	steps, vectors := tokenStep.steps(c.rowBytes), tokenStep.vectors*ptxgen.WarpSize
-	all := c.ClaimedTokens(c.mem.Handle.Claim).MulN(steps)
-	c.EachOfShare(all, c.gridWarp(), c.Shape.SMs*c.workWarps(), func(step ptxgen.U32) {
-		c.FillNaN(step.DivN(steps), step.RemN(steps).MulN(vectors), vectors)
-	})
+	c.eachSpan(c.ClaimedTokens(c.mem.Handle.Claim), c.FillNaN)
+}
+
+func (c combiner) eachSpan(tokens ptxgen.U32, f func(token ptxgen.U32, s common.Span)) {
+	c.EachSpan(tokens, c.gridWarp(), c.Shape.SMs*c.workWarps, stepBytes, f)
 }
 
 // weighted is a row and its weight in each lane that stands for a top-k slot of a token.
 type weighted struct {
-	there  ptxgen.U32 // a bit for each lane
+	there  ptxgen.Pred
 	row    ptxgen.Global
 	weight ptxgen.U32
-	slots  ptxgen.U32 // past which no lane is there
-}
-
-// weightIf is a slot's weight. An empty slot adds -0 times +0, which leaves every sum as it is, even -0.
-func (c combiner) weightIf(there ptxgen.Pred, weight ptxgen.U32) ptxgen.U32 {
-	return ptxgen.Select(there, weight, c.F32(float32(math.Copysign(0, -1))).Bits())
 }
 
 func (c combiner) slotsOf(token ptxgen.U32) weighted {
@@ -127,38 +122,40 @@ func (c combiner) slotsOf(token ptxgen.U32) weighted {
 	index := c.mem.Arena.Places.At(c.Arena, c.slotOf(rank).returnIndex(slot)).Load(ptxgen.When(inPlace))
 	returned := c.from(rank, func(s sourceSlot) ptxgen.U64 { return s.returned(slot) })
 	return weighted{
-		there:  there.Ballot(),
+		there:  there,
 		row:    common.Choose(inPlace, rows.Index(index, c.rowBytes), returned),
-		weight: c.weightIf(there, weight),
-		slots:  c.U32(c.Shape.TopK),
+		weight: weight,
 	}
 }
 
-// sumStep writes one step of a token: an fma for each top-k slot, in order, rounded to BF16 once.
-// Finding the output row last saves its registers.
-func (c combiner) sumStep(t weighted, shape stepShape, index ptxgen.U32, outRow func() ptxgen.Global) {
-	step := c.NewStep(index.MulN(shape.vectors*ptxgen.WarpSize).Add(c.Lane()), shape.vectors)
-	sums := make([]ptxgen.Var[ptxgen.F32], common.VectorChannels*shape.vectors)
-	for i := range sums {
-		sums[i] = ptxgen.NewVar(c.F32(0))
+// sumSpan writes a span of a token: an fma for each top-k slot, in order, rounded to BF16 once.
+func (c combiner) sumSpan(t weighted, token ptxgen.U32, span common.Span) {
+	there := t.there.Ballot()
+	// An empty slot adds -0 times +0, which leaves every sum as it is, even -0.
+	weights := ptxgen.Select(t.there, t.weight, c.F32(float32(math.Copysign(0, -1))).Bits())
+	var hints []ptxgen.Access
+	if !c.pulls { // the rows that were pushed last are then still in the L2 cache when their turn comes
+		hints = append(hints, ptxgen.EvictFirst())
 	}
-
-	rows := make([][]ptxgen.U32, min(shape.slots, c.Shape.TopK))
-	c.For(c.U32(0), t.slots, c.U32(len(rows)), func(first ptxgen.U32) {
-		for i := range rows {
-			rows[i] = step.Load(step.Of(warp.PtrFrom(t.row, first.AddN(i))), t.there.Shr(first).AndN(1<<i).NeN(0))
-		}
-		for i, row := range rows {
-			weight := ptxgen.F32FromBits(t.weight.FromLane(first.AddN(i)))
-			for j, y := range common.Widen(row) {
-				sums[j].Set(weight.FMA(y, sums[j].Get()))
+	c.For(span.From, span.To, c.U32(stepBytes), func(at ptxgen.U32) {
+		step := c.NewStep(at, c.U32(c.rowBytes), stepBytes)
+		sums := c.NewSums(step.Values())
+		rows := make([][]ptxgen.U32, min(stepSlots, c.Shape.TopK))
+		c.For(c.U32(0), c.U32(c.Shape.TopK), c.U32(len(rows)), func(first ptxgen.U32) {
+			for i := range rows {
+				rows[i] = step.Load(warp.PtrFrom(t.row, first.AddN(i)), there.Shr(first).AndN(1<<i).NeN(0), hints...)
 			}
-		}
+			for i, row := range rows {
+				addWeighted(sums, weights.FromLane(first.AddN(i)), common.Widen(row))
+			}
+		})
+		step.Store(c.TokenData.Index(token, c.rowBytes), sums, hints...)
 	})
+}
 
-	out := step.Of(outRow())
-	for u := range shape.vectors {
-		out.AddN(u*abi.WarpBytes).StoreVec(common.Narrow(sums, u), step.Within(u, c.Bool(true)))
+func addWeighted(sums []ptxgen.Var[ptxgen.F32], weight ptxgen.U32, values []ptxgen.F32) {
+	for i, y := range values {
+		sums[i].Set(ptxgen.F32FromBits(weight).FMA(y, sums[i].Get()))
 	}
 }
 
@@ -166,6 +163,8 @@ func (c combiner) sumStep(t weighted, shape stepShape, index ptxgen.U32, outRow 
 func (c combiner) releaseRows() {
 	c.work.Sync() // every warp's reads, before warp 0 says that they are over
 	c.If(c.Warp.EqN(0), func() {
-		c.UnlessAborted(func(w warp.Waiter) { c.Barrier(w, c.mem.Arena.Done, c.ownBlock().MulN(c.Shape.RanksPerNode)) })
+		c.UnlessAborted(func(w warp.Waiter) {
+			c.Barrier(w, c.mem.Arena.Done, c.ownBlock().MulN(c.Shape.RanksPerNode), ptxgen.Relaxed(ptxgen.Sys))
+		})
 	})
 }

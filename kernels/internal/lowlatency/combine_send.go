@@ -8,15 +8,11 @@ import (
 )
 
 // result is a row of the experts' output in each active lane, from the handle's list.
-type result struct{ index, source, returnSlot ptxgen.U32 }
+type result struct{ index, returnSlot ptxgen.U32 }
 
-func (c combiner) result(i ptxgen.U32, active ptxgen.Pred) result {
-	words := c.mem.Handle.List.At(c.Handle, i).Load(ptxgen.When(active))
-	return result{
-		index:      words[0],
-		source:     words[1].ShrN(abi.ReturnSlotBits),
-		returnSlot: words[1].AndN(1<<abi.ReturnSlotBits - 1),
-	}
+func (c combiner) result(source, i ptxgen.U32, active ptxgen.Pred) result {
+	words := c.mem.Handle.List.At(c.Handle, source).At(i).Load(ptxgen.When(active))
+	return result{index: words[0], returnSlot: words[1]}
 }
 
 // returner is a warp of combine's send.
@@ -29,7 +25,7 @@ type returner struct {
 func (c combiner) send() {
 	dispatched := c.batch.stamp.NeN(0).And(c.batch.owner.Eq(c.Owner)).And(c.batch.generation.Eq(c.generation))
 	r := returner{combiner: c, verdict: c.CheckBatch(c.batch.tokens, dispatched, abi.NotDispatched)}
-	if c.pulls {
+	if !c.masking {
 		r.notifyNode()
 	}
 	if c.Shape.Nodes > 1 {
@@ -40,26 +36,41 @@ func (c combiner) send() {
 			c.signalInterNode(w, peer, c.mem.Header.Chosen.Start)
 		})
 	}
-	if !c.pulls {
-		c.UnlessAborted(func(warp.Waiter) { r.pushRows() })
-		c.work.Sync() // every warp's rows, before warp 0 announces them
+	if c.pulls {
+		return
+	}
+	rows := r.mostRows().MulN(r.pushedSources())
+	c.ifSound(func(warp.Waiter) { r.pushRows(rows) })
+	c.Comment("pushed")
+	c.work.Sync() // every warp's rows, before the flags
+	if c.masking {
 		c.announce(c.mem.Arena.Staged)
 		r.notifyNode()
+	} else {
+		c.tellRows(c.Block().Lt(rows))
 	}
 }
 
-// returned is result i, and the active lanes that have a row to return for it.
-func (r returner) returned(i ptxgen.U32, active ptxgen.Pred) (result, ptxgen.Pred) {
-	row := r.result(i, active)
+// pushedSources is how many ranks of the node get their rows pushed. With local reduction this rank is among them.
+func (r returner) pushedSources() int {
 	if r.Shape.LocalReduce {
-		active = active.And(row.index.NeN(abi.None))
+		return r.Shape.RanksPerNode
 	}
-	return row, active
+	return r.Shape.RanksPerNode - 1
 }
 
-// start is where a source's rows start in the list. A refused call has none.
-func (r returner) start(source ptxgen.U32) ptxgen.U32 {
-	return r.mem.Handle.Starts.At(r.Handle, source).Load().Mul(r.verdict.Refused().Not().U32())
+// rowsFrom is how many rows a source has in the list, in active lanes. A refused call has none.
+func (r returner) rowsFrom(source ptxgen.U32, active ptxgen.Pred) ptxgen.U32 {
+	return r.mem.Handle.Rows.At(r.Handle, source).Load(ptxgen.When(active)).Mul(r.verdict.Refused().Not().U32())
+}
+
+// mostRows is the most of any source on this node.
+func (r returner) mostRows() ptxgen.U32 {
+	most := ptxgen.NewVar(r.U32(0))
+	r.Across(r.Shape.RanksPerNode, func(local ptxgen.U32, active ptxgen.Pred) {
+		most.Set(most.Get().Max(r.rowsFrom(r.RankOf(r.Node, local), active)))
+	})
+	return most.Get().Reduce(ptxgen.Max)
 }
 
 // copyRows copies each active lane's result to that lane's address.
@@ -68,33 +79,20 @@ func (r returner) copyRows(of result, active ptxgen.Pred, to ptxgen.Global) {
 		r.sumRows(of, active, to)
 		return
 	}
-	from := r.Rows.Data.Index(of.index, r.rowBytes)
-	r.EachLane(active, func(lane ptxgen.U32) {
-		r.copier.FanOut(warp.Transfer{
-			Src: warp.PtrFrom(from, lane), Bytes: r.U32(r.rowBytes), Dst: to, Active: r.Lane().Eq(lane),
-		})
-	})
-}
-
-// settle waits until the warp's copyRows are written. A release by any of its lanes then covers them.
-func (r returner) settle() {
-	if r.Shape.LocalReduce {
-		r.SyncWarp()
-	} else {
-		r.copier.Settle()
-	}
+	r.pipeline.CopyEach(active, to, r.Rows.Data.Index(of.index, r.rowBytes), r.U32(r.rowBytes), func() {})
 }
 
 // notifyNode tells each intra-node peer where the rows are that it reads in place, and raises its flag.
 func (r returner) notifyNode() {
-	r.UnlessAborted(func(w warp.Waiter) {
-		r.eachPeer(r.Warp, r.workWarps(), func(peer ptxgen.U32) {
+	r.ifSound(func(w warp.Waiter) {
+		// The last warps have the fewest rows to push.
+		r.eachPeer(r.U32(r.workWarps-1).Sub(r.Warp), r.workWarps, func(peer ptxgen.U32) {
 			r.If(r.onThisNode(peer), func() {
 				r.unlessMasked(w, peer, func(warp.Waiter) {
 					r.If(r.inPlace(peer), func() { r.writePlaces(peer) })
 					r.writeSignature(r.headerFor(peer), r.verdict, r.batch.stamp)
 				})
-				if !r.pulls {
+				if r.masking {
 					r.awaitBlocks(w, r.mem.Arena.Staged)
 				}
 				r.unlessMasked(w, peer, func(warp.Waiter) { r.signalIntraNode(peer) })
@@ -106,12 +104,12 @@ func (r returner) notifyNode() {
 func (r returner) writePlaces(peer ptxgen.U32) {
 	const inFlight = 8
 	arena := r.arenaOf(peer, r.Bool(true))
-	end := r.start(peer.AddN(1))
-	r.For(r.start(peer).Add(r.Lane()), end, r.U32(inFlight*ptxgen.WarpSize), func(first ptxgen.U32) {
+	end := r.rowsFrom(peer, r.Bool(true))
+	r.For(r.Lane(), end, r.U32(inFlight*ptxgen.WarpSize), func(first ptxgen.U32) {
 		var rows [inFlight]result
 		inside := func(i int) ptxgen.Pred { return first.AddN(i * ptxgen.WarpSize).Lt(end) }
 		for i := range rows {
-			rows[i] = r.result(first.AddN(i*ptxgen.WarpSize), inside(i))
+			rows[i] = r.result(peer, first.AddN(i*ptxgen.WarpSize), inside(i))
 		}
 		for i, row := range rows {
 			r.mem.Arena.Places.At(arena, r.ownSlotHere().returnIndex(row.returnSlot)).
@@ -120,28 +118,25 @@ func (r returner) writePlaces(peer ptxgen.U32) {
 	})
 }
 
-// pushRows copies the rows of the node's other ranks to their return slots, starting with the next rank's. With local
-// reduction this rank's own come last.
-func (r returner) pushRows() {
-	first := r.RankOf(r.Node, r.U32(0))
-	begin, end := r.start(first), r.start(first.AddN(r.Shape.RanksPerNode))
-	own, after := r.start(r.Rank), r.start(r.Rank.AddN(1))
-	if r.Shape.LocalReduce {
-		own = after
-	}
-	r.spread(end.Sub(after).Add(own.Sub(begin)), func(i ptxgen.U32, inside ptxgen.Pred) {
-		at := after.Add(i)
-		row, inside := r.returned(ptxgen.Select(at.Lt(end), at, at.Sub(end).Add(begin)), inside)
-		active := r.unmasked(row.source, inside)
-		r.copyRows(row, active, r.arenaOf(row.source, inside).Add(r.ownSlotHere().returned(row.returnSlot)))
+// pushRows copies the rows of the node's ranks to their return slots. It takes the ranks in turn, up to that many places
+// in their lists.
+func (r returner) pushRows(rows ptxgen.U32) {
+	sources := max(1, r.pushedSources())
+	r.spread(rows, func(i ptxgen.U32, inside ptxgen.Pred) {
+		source := r.RankOf(r.Node, i.RemN(sources).Add(r.Local).AddN(1).RemN(r.Shape.RanksPerNode))
+		nth := i.DivN(sources)
+		row := r.result(source, nth, inside)
+		active := r.unmasked(source, nth.Lt(r.rowsFrom(source, inside)))
+		to := r.arenaOf(source, inside).Add(r.ownSlotHere().returned(row.returnSlot))
+		r.copyRows(row, active, to)
 	})
-	r.settle()
+	r.pipeline.Settle()
 }
 
 // postRows sends the rows of the block's inter-node peers. Warps take batches in turn. Each copies its batch to its own
 // part of the window, which is all that the NIC can read, and posts it under one doorbell.
 func (r returner) postRows(w warp.Waiter) {
-	batch, warps := r.Shape.BatchRows(), r.workWarps()
+	batch, warps := r.Shape.BatchRows(), r.workWarps
 	out := r.mem.Window.RowsOut.Offset(r.ownBlock().MulN(warps).Add(r.Warp).MulN(batch).Add(r.Lane()))
 	next := ptxgen.NewVar(r.Warp) // the warp's next batch, counted from the first of the peer at hand
 	lastPeer := ptxgen.NewVar(r.Rank)
@@ -155,9 +150,13 @@ func (r returner) postRows(w warp.Waiter) {
 		})
 		r.unlessMasked(w, peer, func(w warp.Waiter) {
 			i := first.Add(r.Lane())
-			row, active := r.returned(i, r.Lane().LtN(batch).And(i.Lt(end)))
+			active := r.Lane().LtN(batch).And(i.Lt(end))
+			row := r.result(peer, i, active)
+			if r.Shape.LocalReduce {
+				active = row.index.NeN(0)
+			}
 			r.copyRows(row, active, r.Window.Add(out))
-			r.settle()
+			r.pipeline.Settle()
 			lastPeer.Set(peer)
 			ticket.Set(r.Table.Direct(peer).Stripe(r.Warp).
 				PostEach(w, active, ibgda.Put(r.ownSlotAt(peer).returned(row.returnSlot), out, r.U32(r.rowBytes))))
@@ -165,11 +164,11 @@ func (r returner) postRows(w warp.Waiter) {
 	}
 	r.eachPeer(r.U32(0), 1, func(peer ptxgen.U32) {
 		r.If(r.onThisNode(peer).Not(), func() {
-			begin, end := r.start(peer), r.start(peer.AddN(1))
-			r.For(begin.Add(next.Get().MulN(batch)), end, r.U32(warps*batch), func(first ptxgen.U32) {
+			end := r.rowsFrom(peer, r.Bool(true))
+			r.For(next.Get().MulN(batch), end, r.U32(warps*batch), func(first ptxgen.U32) {
 				post(peer, first, end)
 			})
-			batches := end.Sub(begin).AddN(batch - 1).DivN(batch)
+			batches := end.AddN(batch - 1).DivN(batch)
 			next.Set(next.Get().AddN(warps).Sub(batches.RemN(warps)).RemN(warps))
 		})
 	})

@@ -10,10 +10,10 @@ import (
 // dispatcher is a warp of dispatch.
 type dispatcher struct {
 	*kernel
-	message abi.Message
-	copier  warp.Copier
-	// Each is [source][local expert]: the number of rows, the first of them among the expert's, and the first in the
-	// handle's list.
+	message  abi.Message
+	pipeline common.Pipeline
+	// Each is [source][local expert]: the number of rows, the first of them among the expert's, and the first among
+	// the source's.
 	rows, bases, starts abi.Shared[ptxgen.U32]
 }
 
@@ -26,10 +26,17 @@ func Dispatch(s abi.Shape, v abi.Variant) (*ptxgen.Kernel, error) {
 			kernel: k, message: s.LowMessage(v.Format),
 			rows: all, bases: all.AtN(s.Experts), starts: all.AtN(2 * s.Experts),
 		}
-		d.copier = k.newCopier(s.CopierBudget()-tables*s.Experts*abi.SizeOf[ptxgen.U32](), d.message.RowBytes)
+		budget := s.CopierBudget() - tables*s.Experts*abi.SizeOf[ptxgen.U32]()
+		if d.byTMA() {
+			shape := common.PipelineShape{Warps: abi.WorkerWarps + notifyWarps, Budget: budget, Stages: 1}
+			d.pipeline = common.NewPipeline(k.Builder, k.Warp, shape.Cut(d.message.RowBytes))
+		}
 		return phases{send: d.send, receive: d.receive}
 	})
 }
+
+// byTMA reports whether rows have a size that TMA can move.
+func (d dispatcher) byTMA() bool { return d.message.RowBytes%ptxgen.BulkAlign == 0 }
 
 // receive reads each token that came once, and writes it to the row of each of its experts here.
 func (d dispatcher) receive(v abi.VerdictWords) {
@@ -43,9 +50,13 @@ func (d dispatcher) receive(v abi.VerdictWords) {
 		})
 	}, func() {
 		d.tally()
-		d.FenceAsyncGlobal() // the acquires in listen, before TMA reads messages
-		d.eachArrival(d.place)
-		d.copier.Settle()
+		d.Comment("tallied")
+		d.If(d.failed.Load().EqN(0).All(), func() {
+			d.FenceAsyncGlobal() // the acquires of the flags, before TMA reads messages
+			d.placeArrivals()
+			d.Comment("placed")
+			d.BulkWait(0)
+		})
 	})
 }
 
@@ -53,7 +64,7 @@ func (d dispatcher) eachWorkThread(n int, f func(i ptxgen.U32)) {
 	d.For(d.Thread(), d.U32(n), d.U32(d.workThreads()), f)
 }
 
-// tally fills the block's tables from the headers. Block 0 also writes the counts.
+// tally fills the block's tables from the headers, and waits for the node's tokens. Block 0 also writes the counts.
 func (d dispatcher) tally() {
 	s, local := d.Shape, d.Shape.LocalExperts()
 	d.eachWorkThread(s.Experts, func(i ptxgen.U32) {
@@ -64,100 +75,104 @@ func (d dispatcher) tally() {
 	})
 	d.work.Sync()
 
-	writes := d.Block().EqN(0)
-	last := d.workWarps() - 1
-	d.IfElse(d.Warp.EqN(last), func() {
-		starts := d.mem.Handle.Starts
-		inOrder := func(i ptxgen.U32) ptxgen.U32 { return i }
-		total := d.scan(d.starts, s.Experts, inOrder, func(i, start ptxgen.U32, inside ptxgen.Pred) {
-			starts.At(d.Handle, i.DivN(local)).Store(start, ptxgen.When(writes.And(inside).And(i.RemN(local).EqN(0))))
-		})
-		starts.At(d.Handle, d.U32(s.Ranks())).Store(total, ptxgen.When(writes.And(d.IsLeader())))
+	once := d.Block().EqN(0).And(d.IsLeader())
+	scanners := d.workWarps - 1
+	d.IfElse(d.Warp.EqN(scanners), func() {
+		if !d.masking {
+			d.orFail(d.awaitRows)
+		}
 	}, func() {
-		d.For(d.Warp, d.U32(local), d.U32(last), func(expert ptxgen.U32) {
-			ofSource := func(source ptxgen.U32) ptxgen.U32 { return source.MulN(local).Add(expert) }
-			total := d.scan(d.bases, s.Ranks(), ofSource, nil)
-			once := writes.And(d.IsLeader())
+		d.For(d.Warp, d.U32(local), d.U32(scanners), func(expert ptxgen.U32) {
+			total := d.scan(d.bases, expert, local, s.Ranks())
 			d.Counts.At(expert).Store(total, ptxgen.When(once))
 			addToStat(d.RowsPerExpert, expert, total.U64(), once)
+		})
+		d.For(d.U32(scanners-1).Sub(d.Warp), d.U32(s.Ranks()), d.U32(scanners), func(source ptxgen.U32) {
+			d.mem.Handle.Rows.At(d.Handle, source).Store(d.scan(d.starts, source.MulN(local), 1, local), ptxgen.When(once))
 		})
 	})
 	d.work.Sync()
 }
 
-// scan has a warp write, for n elements of rows, the sum of those before each. It returns the sum of all.
-func (d dispatcher) scan(
-	into abi.Shared[ptxgen.U32], n int, element func(ptxgen.U32) ptxgen.U32,
-	also func(i, sum ptxgen.U32, inside ptxgen.Pred),
-) ptxgen.U32 {
+// scan has a warp write, for n elements of rows that are stride apart, the sum of those before each. It returns the sum
+// of all.
+func (d dispatcher) scan(into abi.Shared[ptxgen.U32], first ptxgen.U32, stride, n int) ptxgen.U32 {
 	total := ptxgen.NewVar(d.U32(0))
 	d.Across(n, func(i ptxgen.U32, inside ptxgen.Pred) {
-		count := d.rows.At(element(i)).Load(ptxgen.When(inside))
-		sum := total.Get().Add(warp.SumBelow(d.Builder, count))
-		into.At(element(i)).Store(sum, ptxgen.When(inside))
-		if also != nil {
-			also(i, sum, inside)
-		}
-		total.Set(total.Get().Add(count.Reduce(ptxgen.Sum)))
+		element := first.Add(i.MulN(stride))
+		into.At(element).Store(d.Scan(total, d.rows.At(element).Load(ptxgen.When(inside))), ptxgen.When(inside))
 	})
 	return total.Get()
 }
 
-// eachArrival shares the tokens that came among all warps. Each rank starts with its own, so that they do not all
+// placeArrivals shares the tokens that came among all warps. Each rank starts with its own, so that they do not all
 // read one source at once.
-func (d dispatcher) eachArrival(f func(source, token ptxgen.U32, message ptxgen.Global)) {
-	s := d.Shape
+func (d dispatcher) placeArrivals() {
+	s, rowBytes := d.Shape, d.message.RowBytes
 	d.spread(d.U32(s.ExpertRows()), func(i ptxgen.U32, inside ptxgen.Pred) {
 		source := i.DivN(s.LowLatency.MaxTokens).Add(d.Rank).RemN(s.Ranks())
 		token := i.RemN(s.LowLatency.MaxTokens)
 		pushed := func(slot sourceSlot) ptxgen.U64 { return slot.message(token) }
-		var message ptxgen.Global
+		var messages ptxgen.Global
 		if d.masking {
-			message = d.from(source, pushed)
+			messages = d.from(source, pushed)
 		} else {
-			message = d.orInWindow(source, d.arenaOf(source, inside).Add(d.stagedToken(token)), pushed)
+			messages = d.orInWindow(source, d.arenaOf(source, inside).Add(d.stagedToken(token)), pushed)
 		}
 		came := d.goesTo(d.from(source, sourceSlot.header), token, d.attends(source, inside))
+		var feed common.Feed
+		if d.byTMA() {
+			feed = d.pipeline.Start(common.Sources{Active: came, At: messages, Bytes: d.U32(rowBytes), Ends: &came})
+		}
 		d.EachLane(came, func(lane ptxgen.U32) {
-			f(source.FromLane(lane), token.FromLane(lane), warp.PtrFrom(message, lane))
+			message := warp.PtrFrom(messages, lane)
+			here, rows := d.place(source.FromLane(lane), token.FromLane(lane), message)
+			if !d.byTMA() {
+				d.FanOutByRegisters(message, rowBytes, here, rows)
+				return
+			}
+			// The rows should not push messages out of the L2 cache that other ranks have yet to read.
+			d.For(d.U32(0), d.U32(rowBytes), d.U32(feed.Step), func(at ptxgen.U32) {
+				feed.TakeAndStore(here, rows.Add(at.U64()), d.U32(rowBytes).Sub(at).MinN(feed.Step), ptxgen.EvictFirst())
+			})
 		})
 	})
 }
 
-// place writes one token's rows. A lane has one of its top-k slots.
-func (d dispatcher) place(source, token ptxgen.U32, message ptxgen.Global) {
-	s, rowBytes := d.Shape, d.message.RowBytes
-	expert := d.message.Experts.In(message).At(d.Lane()).Load(ptxgen.When(d.InTopK())).
-		Sub(d.Rank.MulN(s.LocalExperts()))
+// place finds the row of each of a token's top-k slots that is here, one a lane, and writes all but their data.
+func (d dispatcher) place(source, token ptxgen.U32, message ptxgen.Global) (here ptxgen.Pred, data ptxgen.Global) {
+	s := d.Shape
+	chosen := d.message.Experts.In(message).At(d.Lane()).Load(ptxgen.When(d.InTopK()))
 	scales := d.LoadScales(d.message.Scales.In(message))
-	here := d.InTopK().And(expert.LtN(s.LocalExperts()))
-	slots := slotsHere{chosen: here}
+	var slots slotsHere
 	if s.LocalReduce {
-		here = d.distinctSlots(&slots, expert, message)
+		slots.weight = d.message.Weights.In(message).At(d.Lane()).Load(ptxgen.When(d.InTopK()))
+	}
+	expert := chosen.Sub(d.Rank.MulN(s.LocalExperts()))
+	here = d.InTopK().And(expert.LtN(s.LocalExperts()))
+	if s.LocalReduce {
+		here = d.distinctSlots(&slots, expert, here)
 	}
 	place := d.chosenBelow(d.from(source, sourceSlot.header), expert, token, here)
 	cell := source.MulN(s.LocalExperts()).Add(expert)
 	row := d.bases.At(cell).Load(ptxgen.When(here)).Add(place)
 	index := expert.MulN(s.ExpertRows()).Add(row)
 
-	d.FanOut(d.copier, message, rowBytes, here, d.Rows.Data.Index(index, rowBytes), func() {
-		slot := d.returnSlot(token, func() ptxgen.U32 { return warp.CountBelow(d.Builder, here) })
-		listed := index
-		if s.LocalReduce {
-			listed = d.listTerms(slots, source.MulN(s.LowLatency.MaxTokens).Add(token), index)
-		}
-		d.mem.Handle.List.At(d.Handle, d.starts.At(cell).Load(ptxgen.When(here)).Add(place)).
-			Store(abi.Pair{listed, source.ShlN(abi.ReturnSlotBits).Or(slot)}, ptxgen.When(here))
-		if s.RowSources {
-			wanted := here.And(common.Present(d.Rows.Sources.Ptr))
-			d.Rows.Sources.At(index).Store(abi.Pair{source, token}, ptxgen.When(wanted))
-		}
-		if d.Variant.Format.Scaled() {
-			// Scales are [local expert][word][row], as GEMMs read them.
-			column := d.Rows.Scales.Row(expert.Mul(d.ScaleWords()), s.ExpertRows()).At(row)
-			d.EachLane(here, func(lane ptxgen.U32) {
-				d.StoreScales(common.FromLane(column, lane), s.ExpertRows(), scales)
-			})
-		}
-	})
+	slot := d.returnSlot(token, func() ptxgen.U32 { return warp.CountBelow(d.Builder, here) })
+	listed := index
+	if s.LocalReduce {
+		listed = d.listTerms(slots, source.MulN(s.LowLatency.MaxTokens).Add(token), index)
+	}
+	d.mem.Handle.List.At(d.Handle, source).At(d.starts.At(cell).Load(ptxgen.When(here)).Add(place)).
+		Store(abi.Pair{listed, slot}, ptxgen.When(here))
+	if s.RowSources {
+		wanted := here.And(common.Present(d.Rows.Sources.Ptr))
+		d.Rows.Sources.At(index).Store(abi.Pair{source, token}, ptxgen.When(wanted))
+	}
+	if d.Variant.Format.Scaled() {
+		// Scales are [local expert][word][row], as GEMMs read them.
+		column := d.Rows.Scales.Row(expert.Mul(d.ScaleWords()), s.ExpertRows()).At(row)
+		d.EachLane(here, func(lane ptxgen.U32) { d.StoreScales(common.FromLane(column, lane), s.ExpertRows(), scales) })
+	}
+	return here, d.Rows.Data.Index(index, d.message.RowBytes)
 }

@@ -36,11 +36,16 @@ func (d dispatcher) writeHeader(peer ptxgen.U32) {
 	s, local := d.Shape, d.Shape.LocalExperts()
 	header := d.headerFor(peer)
 	refusal := d.NewFirstRefusal()
+	next := make([]ptxgen.Var[ptxgen.U32], s.TopK)
+	for slot, e := range d.expertsOf(d.Lane()) {
+		next[slot] = ptxgen.NewVar(e)
+	}
 	d.For(d.U32(0), d.U32(s.TokenWords()), d.U32(1), func(word ptxgen.U32) {
 		token := word.MulN(32).Add(d.Lane())
+		following := d.expertsOf(token.AddN(32)) // on their way while these are worked on
 		experts := make([]ptxgen.U32, s.TopK)
 		for slot := range experts {
-			experts[slot] = d.expert(token, d.U32(slot), token.Lt(d.Tokens))
+			experts[slot] = next[slot].Get()
 		}
 		d.checkIndices(refusal, token, experts)
 
@@ -61,8 +66,19 @@ func (d dispatcher) writeHeader(peer ptxgen.U32) {
 			d.bitmap(header, word, expert).Store(tokens, ptxgen.When(inside))
 		})
 		d.bitmap(header, word, d.U32(local)).Store(goes.Get().Ballot(), d.ByLeader())
+		for slot, e := range following {
+			next[slot].Set(e)
+		}
 	})
 	d.writeSignature(header, d.Verdict.Or(refusal.Get()), d.U32(0))
+}
+
+// expertsOf is all slots of each lane's token.
+func (d dispatcher) expertsOf(token ptxgen.U32) (experts []ptxgen.U32) {
+	for slot := range d.Shape.TopK {
+		experts = append(experts, d.expert(token, d.U32(slot), token.Lt(d.Tokens)))
+	}
+	return experts
 }
 
 // checkIndices refuses the first bad index of each lane's token.

@@ -23,31 +23,50 @@ func (d dispatcher) send() {
 	}
 	workers := d.NewBarrier(abi.WorkerWarps)
 	d.IfElse(d.Warp.LtN(abi.WorkerWarps), func() {
-		d.UnlessAborted(func(warp.Waiter) { d.stageTokens() })
+		d.ifSound(func(warp.Waiter) { d.stageTokens() })
+		d.Comment("staged")
 		workers.Sync() // every worker's messages, before warp 0 announces them
-		d.announce(d.mem.Arena.Staged)
+		if d.masking || d.Shape.Nodes > 1 {
+			d.announce(d.mem.Arena.Staged)
+		}
+		if !d.masking {
+			d.tellRows(d.Block().Lt(d.Tokens.MulN(d.pieces())))
+		}
 	}, func() {
-		d.Comment("notify warp")
-		d.UnlessAborted(func(w warp.Waiter) {
-			d.eachPeer(d.Warp.SubN(abi.WorkerWarps), d.workWarps()-abi.WorkerWarps, func(peer ptxgen.U32) {
-				d.unlessMasked(w, peer, func(warp.Waiter) { d.writeHeader(peer) })
-				d.awaitBlocks(w, d.mem.Arena.Staged)
-				d.unlessMasked(w, peer, func(w warp.Waiter) {
-					d.byPath(peer, func() { d.signalIntraNode(peer) }, func() { d.postTokens(w, peer) })
-				})
-			})
+		d.ifSound(func(w warp.Waiter) {
+			d.eachPeer(d.Warp.SubN(abi.WorkerWarps), d.workWarps-abi.WorkerWarps, func(peer ptxgen.U32) { d.notify(w, peer) })
 		})
 	})
 }
 
-// stageTokens shares pieces of tokens among all workers, so that even a few tokens keep every SM loading.
-func (d dispatcher) stageTokens() {
+// notify gives a peer its header and raises its flag. A peer on another node gets its tokens first.
+func (d dispatcher) notify(w warp.Waiter, peer ptxgen.U32) {
+	d.unlessMasked(w, peer, func(warp.Waiter) { d.writeHeader(peer) })
+	d.Comment("header")
+	if d.masking || d.Shape.Nodes > 1 {
+		d.If(d.onThisNode(peer).Not().Or(d.Bool(d.masking)), func() { d.awaitBlocks(w, d.mem.Arena.Staged) })
+	}
+	d.unlessMasked(w, peer, func(w warp.Waiter) {
+		d.byPath(peer, func() { d.signalIntraNode(peer) }, func() { d.postTokens(w, peer) })
+	})
+}
+
+// loads is how many vectors of a token each lane stages.
+func (d dispatcher) loads() int {
 	loads := abi.CeilDiv(d.Shape.WideRowBytes(), abi.WarpBytes)
 	if d.Variant.Format.HasScaling() {
-		loads = abi.AlignUp(loads, 2) // whole words of UE8M0 scales
+		return abi.AlignUp(loads, 2) // whole words of UE8M0 scales
 	}
-	pieces := abi.CeilDiv(loads, stageVectors)
-	perPiece := abi.CeilDiv(loads, pieces)
+	return loads
+}
+
+// pieces is how many warps stage a token.
+func (d dispatcher) pieces() int { return abi.CeilDiv(d.loads(), stageVectors) }
+
+// stageTokens shares pieces of tokens among all workers, so that even a few tokens keep every SM loading.
+func (d dispatcher) stageTokens() {
+	pieces := d.pieces()
+	perPiece := abi.CeilDiv(d.loads(), pieces)
 	d.For(d.gridWarp(), d.Tokens.MulN(pieces), d.U32(d.Shape.SMs*abi.WorkerWarps), func(i ptxgen.U32) {
 		d.stagePiece(i.DivN(pieces), i.RemN(pieces).MulN(perPiece*ptxgen.WarpSize).Add(d.Lane()), perPiece)
 	})
@@ -129,22 +148,12 @@ func (d dispatcher) postTokens(w warp.Waiter, peer ptxgen.U32) {
 	header := d.Window.Add(d.headerOut(peer))
 	bytes := d.ScaleWords().MulN(abi.SizeOf[ptxgen.U32]()).AddN(d.message.Scales.Start + spare).AndN(abi.None - spare)
 	stripes := d.mem.Window.Stripes
-	post := func(stripe ptxgen.U32) {
+	d.Table.Direct(peer).EachStripe(func(qp ibgda.Queue, stripe ptxgen.U32) {
 		d.For(stripe, d.Tokens, d.U32(stripes*ptxgen.WarpSize), func(first ptxgen.U32) {
 			token := first.Add(d.Lane().MulN(stripes))
-			qp := d.Table.Direct(peer).Stripe(stripe)
-			inHeader := d.Bool(true) // its bitmaps have whole words of 32 tokens
-			if stripes > 1 {
-				inHeader = token.Lt(d.Tokens)
-			}
-			qp.PostEach(w, d.goesTo(header, token, inHeader),
+			qp.PostEach(w, d.goesTo(header, token, token.Lt(d.Tokens)),
 				ibgda.Put(d.ownSlotAt(peer).message(token), d.tokenOut(token), bytes))
 		})
-	}
-	if stripes == 1 {
-		post(d.U32(0))
-	} else {
-		d.For(d.U32(0), d.U32(stripes), d.U32(1), post)
-	}
+	})
 	d.signalInterNode(w, peer, d.mem.Header.Bytes)
 }

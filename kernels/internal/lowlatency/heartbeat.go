@@ -18,7 +18,7 @@ func (k *kernel) withHeartbeats(work func()) {
 		work()
 		return
 	}
-	k.IfElse(k.Warp.LtN(k.workWarps()), func() {
+	k.IfElse(k.Warp.LtN(k.workWarps), func() {
 		work()
 		k.work.Sync()
 		k.finished.Store(k.U32(1), ptxgen.Relaxed(ptxgen.CTA), ptxgen.When(k.Thread().EqN(0)))

@@ -36,7 +36,7 @@ func (k *kernel) listen() ptxgen.Pred {
 // orFail runs body under the watchdog, and tells the block if that did not reach its end.
 func (k *kernel) orFail(body func(w warp.Waiter)) {
 	through := ptxgen.NewVar(k.Bool(false))
-	k.UnlessAborted(func(w warp.Waiter) {
+	k.ifSound(func(w warp.Waiter) {
 		body(w)
 		through.Set(k.Bool(true))
 	})

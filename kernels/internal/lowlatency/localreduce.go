@@ -2,6 +2,7 @@ package lowlatency
 
 import (
 	"github.com/warpbell/warpbell/internal/abi"
+	"github.com/warpbell/warpbell/kernels/internal/common"
 	"github.com/warpbell/warpbell/ptxgen"
 	"github.com/warpbell/warpbell/ptxgen/warp"
 )
@@ -10,9 +11,6 @@ import (
 // one weighted sum for each token, and puts it in the return slot of the token's first top-k slot on that rank. No row
 // is then read in place, not even by its own rank. Receive adds those sums.
 
-// A token seldom has more than two rows on a rank, so their sum takes longer steps.
-var partialStep = stepShape{slots: 2, vectors: 4}
-
 // slotsHere is one of a token's top-k slots in each lane.
 type slotsHere struct {
 	chosen  ptxgen.Pred // its expert is on this rank
@@ -20,35 +18,48 @@ type slotsHere struct {
 	ofFirst func(ptxgen.U32) ptxgen.U32 // see withoutRepeats
 }
 
-// distinctSlots reads the slots' weights from a message, and holds for those that get a row.
-func (d dispatcher) distinctSlots(slots *slotsHere, localExpert ptxgen.U32, message ptxgen.Global) ptxgen.Pred {
-	slots.weight = d.message.Weights.In(message).At(d.Lane()).Load(ptxgen.When(slots.chosen))
+// distinctSlots holds for those of the chosen slots that get a row.
+func (d dispatcher) distinctSlots(slots *slotsHere, localExpert ptxgen.U32, chosen ptxgen.Pred) ptxgen.Pred {
+	slots.chosen = chosen
 	localExpert, slots.ofFirst = d.withoutRepeats(localExpert)
-	return slots.chosen.And(localExpert.NeN(abi.None))
+	return chosen.And(localExpert.NeN(abi.None))
 }
 
 // listTerms fills a row of the handle's Terms, given each lane's row. It returns the lane's index for the list.
 func (d dispatcher) listTerms(slots slotsHere, at, row ptxgen.U32) ptxgen.U32 {
-	none := d.U32(abi.None)
 	below := warp.CountBelow(d.Builder, slots.chosen)
-	order := ptxgen.Select(slots.chosen, below, slots.chosen.Ballot().OnesCount().Add(d.Lane()).Sub(below))
-	term := abi.Pair{ptxgen.Select(slots.chosen, slots.ofFirst(row), none), slots.weight}
-	d.mem.Handle.Terms.At(d.Handle, at).At(order).Store(term, ptxgen.When(d.InTopK()))
-	return ptxgen.Select(below.EqN(0), at, none)
+	d.mem.Handle.Terms.At(d.Handle, at).At(below).Store(abi.Pair{slots.ofFirst(row), slots.weight}, ptxgen.When(slots.chosen))
+	return at.ShlN(abi.TermsBits).Or(slots.chosen.Ballot().OnesCount()).Mul(below.EqN(0).U32())
 }
 
-// sumRows writes the weighted sum that each active lane's result stands for to that lane's address.
+// sumRows is copyRows for local reduction: it writes the weighted sum that each active lane's result stands for.
 func (r returner) sumRows(of result, active ptxgen.Pred, to ptxgen.Global) {
-	r.EachLane(active, func(lane ptxgen.U32) {
-		terms := r.mem.Handle.Terms.At(r.Handle, of.index.FromLane(lane))
-		term := terms.At(r.Lane()).Load(ptxgen.When(r.InTopK()))
-		there := r.OrNone(term[0]).NeN(abi.None)
-		rows := weighted{there: there.Ballot(), row: r.Rows.Data.Index(term[0], r.rowBytes), weight: r.weightIf(there, term[1])}
-		rows.slots = rows.there.OnesCount()
-		out := warp.PtrFrom(to, lane)
-		r.For(r.U32(0), r.U32(partialStep.steps(r.rowBytes)), r.U32(1), func(step ptxgen.U32) {
-			r.sumStep(rows, partialStep, step, func() ptxgen.Global { return out })
+	left := ptxgen.NewVar(of.index.AndN(1<<abi.TermsBits - 1).Mul(active.U32()))
+	r.Loop(func(done ptxgen.Exit) {
+		done.If(left.Get().EqN(0).All())
+		terms := r.Flatten(left.Get())
+		last := terms.Ordinal.AddN(1).Eq(left.Get().FromLane(terms.Owner))
+		left.Set(left.Get().Mul(terms.Taken.Not().U32()))
+		term := r.mem.Handle.Terms.At(r.Handle, of.index.FromLane(terms.Owner).ShrN(abi.TermsBits)).At(terms.Ordinal).
+			Load(ptxgen.When(terms.Active))
+		feed := r.pipeline.Start(common.Sources{
+			Active: terms.Active, At: r.Rows.Data.Index(term[0], r.rowBytes), Bytes: r.U32(r.rowBytes), Ends: &last, Once: true,
 		})
+		r.EachLane(terms.Taken, func(owner ptxgen.U32) {
+			r.sumFed(feed, terms.Active.And(terms.Owner.Eq(owner)), term[1], warp.PtrFrom(to, owner))
+		})
+	})
+}
+
+// sumFed takes each active lane's row from a feed, and writes their weighted sum.
+func (r returner) sumFed(feed common.Feed, active ptxgen.Pred, weights ptxgen.U32, to ptxgen.Global) {
+	r.For(r.U32(0), r.U32(r.rowBytes), r.U32(feed.Step), func(at ptxgen.U32) {
+		step := r.NewStep(at, r.U32(r.rowBytes), feed.Step)
+		sums := r.NewSums(step.Values())
+		r.EachLane(active, func(lane ptxgen.U32) {
+			feed.TakeValues(func(values []ptxgen.F32) { addWeighted(sums, weights.FromLane(lane), values) })
+		})
+		step.Store(to, sums)
 	})
 }
 
@@ -71,7 +82,5 @@ func (c combiner) partialSumsOf(token ptxgen.U32) weighted {
 	}
 	ranks := first.Ballot().OnesCount()
 	there := c.Lane().Lt(ranks)
-	return weighted{
-		there: there.Ballot(), row: warp.PtrFrom(returned, from), weight: c.weightIf(there, c.F32(1).Bits()), slots: ranks,
-	}
+	return weighted{there: there, row: warp.PtrFrom(returned, from), weight: c.F32(1).Bits()}
 }

@@ -1,8 +1,9 @@
 // Package lowlatency generates dispatch and combine for decoding. A call has no handshake, and two phases:
 //
-//  1. Send leaves each peer a routing header, and rows or word of where they are, in the mailbox that the peer keeps
-//     for this rank, and raises a flag there. It waits for no other rank. Intra-node peers are reached over NVLink,
-//     and inter-node peers by RDMA writes on one QP each, or on several with a flag for each.
+//  1. Send leaves each peer a routing header in the mailbox that the peer keeps for this rank, and raises a flag there.
+//     It waits for no other rank. Inter-node peers get their rows before that, by RDMA writes on one QP each, or on
+//     several with a flag for each. Intra-node peers are reached over NVLink, and each block tells them itself when
+//     its share of the rows is there.
 //  2. Receive waits for every rank's flag. The headers bring all ranks to one verdict, and each then writes its own
 //     outputs.
 //
@@ -24,11 +25,13 @@ type kernel struct {
 	mem     *abi.LowMemory
 	masking bool
 
+	sound      ptxgen.Pred            // no call had failed when this one started
 	generation ptxgen.U32             // of the arena
 	buffer     ptxgen.U32             // the call's copy of staging
 	failed     abi.Shared[ptxgen.U32] // not zero if a warp of the block gave up listening
 	finished   abi.Shared[ptxgen.U32] // not zero once the work warps are done
-	work       ptxgen.Barrier         // of the work warps: all but the one that sends heartbeats
+	workWarps  int                    // all but the one that sends heartbeats
+	work       ptxgen.Barrier         // of the work warps
 }
 
 // phases is what a block's work warps do. Receive runs once every rank is heard, with their verdict.
@@ -40,13 +43,14 @@ type phases struct {
 
 func build(s abi.Shape, v abi.Variant, warps int, prepare func(*kernel) phases) (*ptxgen.Kernel, error) {
 	return ptxgen.Build(v.String(), warps*ptxgen.WarpSize, func(b *ptxgen.Builder) {
-		k := &kernel{Context: common.New(b, s, v), masking: s.LowLatency.Masking}
+		k := &kernel{Context: common.New(b, s, v), masking: s.LowLatency.Masking, workWarps: s.WorkWarps(warps)}
 		k.DeclareLow(b)
 		k.mem = &k.Memory.Low
 		k.failed = abi.NewShared[ptxgen.U32](b, 1)
 		k.finished = abi.NewShared[ptxgen.U32](b, 1)
-		k.work = k.NewBarrier(k.workWarps())
+		k.work = k.NewBarrier(k.workWarps)
 
+		k.Comment("start")
 		received := k.mem.Arena.Epochs.At(k.Arena, k.ownBlock())
 		k.Epoch = received.Load().AddN(1)
 		k.generation = k.Generation()
@@ -56,9 +60,11 @@ func build(s abi.Shape, v abi.Variant, warps int, prepare func(*kernel) phases) 
 			k.finished.Store(k.U32(0))
 		})
 		p := prepare(k)
+		k.sound = k.Watchdog.Aborted(b).Not()
 		k.SyncBlock()
 
 		k.withHeartbeats(func() { k.run(p) })
+		k.Comment("finish")
 		k.Finish(func() { received.Store(k.Epoch, ptxgen.When(k.Does(abi.Receive))) })
 	})
 }
@@ -68,7 +74,9 @@ func (k *kernel) run(p phases) {
 	k.If(k.Does(abi.Receive), func() {
 		refused := ptxgen.NewVar(k.Bool(false))
 		k.If(k.listen(), func() {
+			k.Comment("heard")
 			v := k.jobVerdict()
+			k.Comment("judged")
 			refused.Set(v.Refused())
 			k.If(v.Refused().And(k.Block().EqN(0)).And(k.Thread().EqN(0)), func() { k.Report(v) })
 			p.receive(v)
@@ -84,13 +92,11 @@ func (k *kernel) run(p phases) {
 	})
 }
 
-func (k *kernel) workWarps() int { return k.Shape.WorkWarps(k.Threads() / ptxgen.WarpSize) }
+func (k *kernel) workThreads() int { return k.workWarps * ptxgen.WarpSize }
 
-func (k *kernel) workThreads() int { return k.workWarps() * ptxgen.WarpSize }
-
-// newCopier shares budget among all the block's warps, since all of them make one.
-func (k *kernel) newCopier(budget, largest int) warp.Copier {
-	return warp.NewCopier(k.Builder, k.Warp, k.Threads()/ptxgen.WarpSize, budget, largest)
+// ifSound is UnlessAborted for work that no wait of this call precedes. It saves the load.
+func (k *kernel) ifSound(body func(w warp.Waiter)) {
+	k.If(k.sound, func() { k.Watchdog.Guard(k.Builder, body) })
 }
 
 // ownBlock numbers this block among those of all call slots.
@@ -101,7 +107,7 @@ func (k *kernel) gridWarp() ptxgen.U32 { return k.Warp.MulN(k.Shape.SMs).Add(k.B
 
 // spread shares 0..n-1 among the work warps of every block, and gives a warp 32 of its share at a time.
 func (k *kernel) spread(n ptxgen.U32, f func(i ptxgen.U32, inside ptxgen.Pred)) {
-	all := k.Shape.SMs * k.workWarps()
+	all := k.Shape.SMs * k.workWarps
 	k.For(k.gridWarp(), n, k.U32(all*ptxgen.WarpSize), func(first ptxgen.U32) {
 		i := first.Add(k.Lane().MulN(all))
 		f(i, i.Lt(n))

@@ -38,7 +38,7 @@ func (k *kernel) eachInterNodePeer(f func(w warp.Waiter, peer ptxgen.U32)) {
 		return
 	}
 	k.UnlessAborted(func(w warp.Waiter) {
-		k.eachPeer(k.Warp, k.workWarps(), func(peer ptxgen.U32) {
+		k.eachPeer(k.Warp, k.workWarps, func(peer ptxgen.U32) {
 			k.If(k.onThisNode(peer).Not(), func() { k.unlessMasked(w, peer, func(w warp.Waiter) { f(w, peer) }) })
 		})
 	})

@@ -11,11 +11,22 @@ import (
 // Combine generates a variant of combine.
 func Combine(s abi.Shape, v abi.Variant) (*ptxgen.Kernel, error) {
 	r := roles{
-		combines: true, reducesLocally: s.LocalReduce && s.Expanded, msg: s.CombineMessage(), staged: s.PieceMessage(),
-		copyWarps: 8, worker: combineWorker, copyWarp: combineCopyWarp,
+		combines: true, reducesLocally: s.LocalReduce && s.Expanded, msg: s.CombineMessage(), piece: s.PieceMessage(),
+		workers: abi.WorkerWarps,
+		open:    (*kernel).openCombine, worker: combineWorker,
 	}
+	switch {
+	case r.reducesLocally:
+		r.copyWarp = (*kernel).pushSums
+	case v.Ordinary:
+		r.copyWarp = (*kernel).pushPieces
+	default:
+		return build(s, v, r)
+	}
+	r.stagingSlots, r.openRequests = abi.StagingSlots, 1
+	r.workers, r.copyWarps = s.StagingWorkers(), abi.MaxCopyWarps
 	if s.Nodes > 1 {
-		r.copyWarps = 4 // the workers gain more from the registers, as loads in flight
+		r.copyWarps /= 2 // the workers need the registers
 	}
 	return build(s, v, r)
 }
@@ -23,71 +34,149 @@ func Combine(s abi.Shape, v abi.Variant) (*ptxgen.Kernel, error) {
 // combiner is a worker of combine.
 type combiner struct {
 	*kernel
-	w     warp.Waiter
-	stage stage
+	w        warp.Waiter
+	pipeline common.Pipeline
+	stage    stage
+	// On one node a worker asks for a token's first piece while it sums the last of the token before. askAhead does that.
+	askAhead   func()
+	askedAhead ptxgen.Var[ptxgen.Pred]
 }
 
-func combineWorker(k *kernel) {
-	k.Watchdog.Guard(k.Builder, func(w warp.Waiter) {
-		c := combiner{kernel: k, w: w, stage: k.newStage()}
-		k.byRole(c.gather, c.forward)
+// combineWorker waits for no other node before its first row: a forwarder sends a chunk on each ring while the senders
+// hear the job's verdict.
+func combineWorker(k *kernel, opened ptxgen.Pred) {
+	shape := common.PipelineShape{Warps: k.workers, Budget: k.rowBudget() - k.copyBudget(), Stages: k.stagesOf(k.workers)}
+	pipeline := common.NewPipeline(k.Builder, k.Warp, shape.ForSums(k.summedBytes(), k.sumVectors()))
+	work := func(p ptxgen.Pred, role func(combiner)) {
+		k.If(p, func() {
+			k.Watchdog.Guard(k.Builder, func(w warp.Waiter) {
+				role(combiner{kernel: k, w: w, pipeline: pipeline, stage: k.newStage(), askAhead: func() {}, askedAhead: ptxgen.NewVar(k.Bool(false))})
+			})
+		})
+	}
+	if k.Shape.Nodes == 1 {
+		work(opened, combiner.gather)
+		return
+	}
+	accepted := func() ptxgen.Pred { return k.jobVerdict().Refused().Not().All() }
+	senders, workers := k.NewBarrier(k.Shape.Senders()), k.NewBarrier(abi.WorkerWarps)
+	k.byRole(func() {
+		k.hearJob(k.tables.verdict)
+		senders.Sync()   // warp 0's verdict, before the other senders read it
+		workers.Arrive() // and before the forwarders do
+		work(opened.And(accepted()), combiner.gather)
+	}, func() {
+		k.startStreams()
+		stop, goes := ptxgen.NewVar(k.U32(k.Shape.ChunkTokens)), ptxgen.NewVar(opened)
+		k.Loop(func(done ptxgen.Exit) {
+			work(goes.Get(), func(c combiner) { c.forward(stop.Get()) })
+			done.If(stop.Get().EqN(abi.None))
+			workers.Sync()
+			stop.Set(k.U32(abi.None))
+			goes.Set(opened.And(accepted()).And(k.Watchdog.Aborted(k.Builder).Not()))
+		})
 	})
 }
 
-// gather sums each token of the channel from its rows on this node and one partial sum from each other node.
+// summedBytes is the most of a row that a worker sums in one go.
+func (k *kernel) summedBytes() int {
+	if k.copyWarps > 0 {
+		return k.piece.RowBytes
+	}
+	return k.msg.RowBytes
+}
+
+// sumVectors is the longest step that a worker has the registers for. On several nodes it keeps two sums of each column.
+func (k *kernel) sumVectors() int {
+	if k.Shape.Nodes > 1 || k.workers+k.copyWarps > abi.WorkerWarps {
+		return 2
+	}
+	return common.MostVectors
+}
+
+// eachSpan runs f for a sender's share of that many tokens. On several nodes that is its channel, whose rings carry
+// whole rows. On one, a sender may have a part of a token.
+func (k *kernel) eachSpan(tokens ptxgen.U32, f func(token ptxgen.U32, span common.Span)) {
+	unit := common.MostVectors * abi.WarpBytes
+	switch {
+	case k.Shape.Nodes > 1:
+		unit = k.msg.RowBytes
+	case k.copyWarps > 0:
+		unit = k.piece.RowBytes
+	}
+	k.EachSpan(tokens, k.Block().MulN(k.senders()).Add(k.Warp), k.Shape.SMs*k.senders(), unit, f)
+}
+
+func (k *kernel) senders() int { return min(k.workers, k.Shape.Senders()) }
+
+// gather sums each token from its rows on this node and one partial sum from each other node.
 func (c combiner) gather() {
 	s := c.Shape
-	c.eachToken(func(index ptxgen.U32) {
+	c.eachSpan(c.batch(abi.BatchTokens), func(index ptxgen.U32, span common.Span) {
 		r, h := c.ownRoute(index)
 		at := c.destinations(r, c.Node)
-		out := sum{
-			most:    min(s.TopK, s.FanOut()+s.Nodes-1),
+		out := output{
 			data:    c.TokenData.Index(index, c.msg.RowBytes),
 			weights: c.TokenWeights.Row(index, s.TopK),
-			biasRow: &index,
+			token:   &index,
 			slot: func() ptxgen.U32 {
 				return c.mem.Handle.Experts.At(c.Handle, index).At(c.Lane()).Load(ptxgen.When(c.InTopK()))
 			},
 		}
-		c.layout.clearUnusedWeights(out, r)
+		c.withWeights(span, func() { c.layout.clearUnusedWeights(out, r) })
 		if s.Nodes == 1 {
-			c.sumRows(out, at)
+			if c.copyWarps > 0 {
+				next := c.routeIf(span.More, index.AddN(1))
+				c.askAhead = func() {
+					c.If(span.More, func() { c.askFor(c.destinations(next(), c.Node), c.U32(0)) })
+					c.askedAhead.Set(span.More)
+				}
+			}
+			c.sumRows(out, span, at)
 			return
 		}
 		c.eachRing(h, h.opens, func(r ring, _ ptxgen.U32) { r.await(c.w, r.arrival()) })
+		c.FenceAsyncGlobal() // the acquire of the chunk, before TMA reads it
 		partial := c.ringTo(ibgda.Sender, h.node).incoming(h.slot, h.active)
-		out.endsGroup = new(h.active.Or(c.termsAt(at).active.Ballot().Shr(c.Lane()).EqN(1)))
-		remote := terms{active: h.active, data: partial, weights: c.msg.Weights.In(partial)}
-		c.layout.passRemoteWeights(out, remote, r, at)
-		c.sumRows(out, at, remote)
+		lastHere := c.termsAt(at).active.Ballot().Shr(c.Lane()).EqN(1)
+		remote := terms{
+			active: h.active, data: partial, weights: c.msg.Weights.In(partial),
+			groupEnds: new(h.active.Or(lastHere).Ballot()),
+		}
+		c.withWeights(span, func() { c.layout.passRemoteWeights(out, remote, r, at) })
+		c.sumRows(out, span, at, remote)
 		c.eachRing(h, h.closes, func(r ring, _ ptxgen.U32) { r.release(c.w) })
 	})
 }
 
 // forward sums this node's rows for the tokens that came from other nodes, and sends the sums back.
-func (c combiner) forward() {
-	c.eachChunk(c.w, ring.room, func(r ring, first, tokens ptxgen.U32) {
+func (c combiner) forward(stop ptxgen.U32) {
+	c.eachChunk(c.w, stop, ring.room, func(r ring, first, tokens ptxgen.U32) {
 		r.reclaim(c.w)
 		c.For(c.U32(0), tokens, c.U32(1), func(i ptxgen.U32) {
 			message := r.outgoing(i, c.Bool(true))
 			at := c.destinations(c.loadRoute(c.forwardedRoute(r.remote, first.Add(i))), r.remote)
-			c.sumRows(sum{most: c.Shape.FanOut(), data: message, weights: c.msg.Weights.In(message), slot: c.Lane}, at)
+			out := output{data: message, weights: c.msg.Weights.In(message), slot: c.Lane}
+			c.sumRows(out, common.Span{From: c.U32(0), To: c.U32(c.msg.RowBytes)}, at)
 		})
 		r.send(c.w, tokens)
 	})
 }
 
-// fillIfFailed has each sender fill its channel's tokens with NaN, if the call was refused or has failed so far. A block
-// that gets here before another fails has whole sums.
-func (k *kernel) fillIfFailed(accepted ptxgen.Pred) {
-	s := k.Shape
+// withWeights runs f if the call has weights. They go with the start of a row.
+func (k *kernel) withWeights(span common.Span, f func()) { k.If(k.Weighted().And(span.From.EqN(0)), f) }
+
+// fillIfFailed has each sender fill its share of the tokens with NaN, if the call was refused or has failed so far. A
+// block that gets here before another fails has whole sums.
+func (k *kernel) fillIfFailed() {
 	k.SyncBlock() // any warp's failure, before all look for one
-	failed := accepted.Not().Or(k.Watchdog.Aborted(k.Builder))
-	k.If(failed.And(k.Warp.LtN(s.Senders())), func() {
-		weighted := ptxgen.When(k.InTopK().And(common.Present(k.TokenWeights.Ptr)))
-		k.EachOfShare(k.ClaimedTokens(k.mem.Handle.Claim), k.Channel, s.Channels(), func(token ptxgen.U32) {
-			k.FillNaN(token, k.U32(0), s.WideRowBytes()/abi.VectorBytes)
-			k.TokenWeights.Row(token, s.TopK).At(k.Lane()).Store(k.U32(common.NaNWord), weighted)
+	failed := k.jobVerdict().Refused().Or(k.Watchdog.Aborted(k.Builder))
+	k.If(failed.And(k.Warp.LtN(k.senders())), func() {
+		weighted := k.InTopK().And(common.Present(k.TokenWeights.Ptr))
+		k.eachSpan(k.ClaimedTokens(k.mem.Handle.Claim), func(token ptxgen.U32, span common.Span) {
+			k.FillNaN(token, span)
+			k.TokenWeights.Row(token, k.Shape.TopK).At(k.Lane()).
+				Store(k.U32(common.NaNWord), ptxgen.When(weighted.And(span.From.EqN(0))))
 		})
 	})
 }
@@ -101,64 +190,78 @@ func (k *kernel) rowsAt(at destination, in abi.RowTensors) terms {
 	}
 }
 
-// sumRows writes the sum of a token's rows on this node and of any further terms.
-func (c combiner) sumRows(out sum, at destination, further ...terms) {
+// termsAt keeps the destinations that stand for a term of the sum. With local reduction, a token's rows on one rank are
+// one term.
+func (k *kernel) termsAt(at destination) destination {
+	if k.reducesLocally {
+		at.active = k.runsOf(at).first
+	}
+	return at
+}
+
+// staged holds for the rows that need a copy warp. The worker reads the others where they lie. With local reduction a
+// lone row is its own sum, and takes the way that it would without.
+func (c combiner) staged(at destination) ptxgen.Pred {
+	staged := c.Bool(false)
+	if c.Variant.Ordinary {
+		staged = at.local.Ne(c.Local)
+	}
+	if c.reducesLocally {
+		staged = staged.Or(c.runsOf(at).rows.GtN(1))
+	}
+	return at.active.And(staged)
+}
+
+// askFor asks for the piece of a token's staged rows that starts at a byte.
+func (c combiner) askFor(at destination, from ptxgen.U32) {
+	staged := c.staged(at)
+	c.stage.ask(at.where(staged), ptxgen.Relaxed(ptxgen.Sys), warp.CountBelow(c.Builder, staged), from.DivN(c.piece.RowBytes))
+}
+
+// sumRows writes a span of the sum of a token's rows on this node and of any further terms.
+func (c combiner) sumRows(out output, span common.Span, at destination, further ...terms) {
+	tensors, staged := c.Rows, at.where(c.staged(at))
+	if !c.Variant.Ordinary {
+		tensors = c.tensorsOf(at)
+	}
+	whole := c.rowsAt(at.where(staged.active.Not()), tensors).with(further...)
 	if c.copyWarps == 0 {
-		rows := c.rowsAt(at, c.tensorsOf(at))
-		c.layout.passWeight(out, rows.weights, rows.active)
-		out.terms = rows.with(further...)
-		c.reduce(out, c.U32(0), c.msg.RowBytes)
+		c.sumSpan(out, span, whole.from(span.From), at.active)
 		return
 	}
-	// Rows are staged a piece at a time, so that most of what is staged is read from the L2 cache.
-	own, others, rows := c.splitRows(at)
-	whole := c.rowsAt(own, c.tensorsInPlace(own)).with(further...)
-	i := warp.CountBelow(c.Builder, others.active)
-	message := c.stage.message(i)
-	weights := c.staged.Weights.In(message)
-	c.layout.passWeight(out, whole.weights, own.active)
-	asks := c.layout.firstOnEachRank(others)
-	c.layout.chainRows(others, asks, message)
-	c.For(c.U32(0), c.U32(c.msg.RowBytes), c.U32(c.staged.RowBytes), func(from ptxgen.U32) {
-		c.stage.ask(asks, i, from, rows)
-		c.stage.await(c.w)
-		// Where the row would start if all of it were staged.
-		row := ptxgen.GlobalAt(message.Addr().Sub(from.U64()))
-		out.terms = whole.with(terms{active: c.termsAt(others).active, data: row, weights: weights})
-		c.reduce(out, from, c.staged.RowBytes)
-	})
-	c.layout.passWeight(out, weights, others.active)
-}
+	// Rows are staged a piece at a time, so that they are read from the L2 cache. The next is asked for as one comes.
+	size := c.piece.RowBytes
+	index := warp.CountBelow(c.Builder, staged.active)
+	pushed := c.termsAt(staged).active
+	discards := size < c.msg.RowBytes // otherwise the cache has room for every slot
+	c.If(c.askedAhead.Get().Not(), func() { c.askFor(at, span.From) })
+	c.For(span.From, span.To, c.U32(size), func(from ptxgen.U32) {
+		if discards {
+			c.Fence(ptxgen.Sys) // the discards in the other slot, before the request that has it filled again
+		}
+		c.Comment("asked")
+		message := c.stage.current().Index(index, c.piece.Bytes)
+		c.stage.nextSlot(c.w)
+		c.Comment("came")
+		c.FenceAsyncGlobal() // the acquire of the answers, before TMA reads the pieces
+		piece := common.Span{From: from, To: from.AddN(size).Min(span.To)}
+		c.IfElse(piece.To.Lt(span.To), func() { c.askFor(at, piece.To) }, c.askAhead)
 
-// combineCopyWarp copies pieces of this rank's ordinary memory to the workers that ask for them.
-func combineCopyWarp(k *kernel) {
-	piece := k.staged.RowBytes
-	copier := k.newCopyWarpCopier(k.Shape.MaxPieceBytes() / piece * piece)
-	k.serve(func(j copyJob) {
-		k.eachRowToCopy(j, func(j copyJob) {
-			row := k.rowsAt(destination{row: j.row}, k.Rows)
-			copier.Each(warp.Transfer{
-				Src:       row.data.Add(j.from.U64()),
-				Dst:       j.message,
-				Bytes:     k.U32(k.msg.RowBytes).Sub(j.from).MinN(piece),
-				Active:    j.active,
-				Once:      true,
-				Meanwhile: func() { k.stageWeights(j, row.weights) },
-			}, piece)
-		})
-		copier.Settle()
+		all := whole.from(from).with(terms{active: staged.active, data: message, weights: c.piece.Weights.In(message)})
+		all.active = whole.active.Or(pushed)
+		c.sumSpan(out, piece, all, at.active)
+		c.Comment("summed")
+		if discards {
+			c.DiscardEach(pushed, message, piece.To.Sub(from))
+		}
 	})
 }
 
-// stageWeights copies a row's weights along with its first piece.
-func (k *kernel) stageWeights(j copyJob, from abi.Words) {
-	k.If(j.active.And(j.from.EqN(0)).And(k.Weighted()), func() {
-		weights := make([]ptxgen.U32, k.bins.RowSlots)
-		for i := range weights {
-			weights[i] = from.AtN(i).Load()
-		}
-		for i, w := range weights {
-			k.staged.Weights.In(j.message).AtN(i).Store(w)
-		}
+// sumSpan sums terms that start where the span does. here holds in the lanes that have a row on this node.
+func (c combiner) sumSpan(out output, span common.Span, t terms, here ptxgen.Pred) {
+	feed := c.pipeline.Start(common.Sources{
+		Active: t.active, At: t.data, Bytes: span.To.Sub(span.From), Once: c.copyWarps > 0,
 	})
+	c.withWeights(span, func() { c.layout.passWeights(out, t, here) })
+	c.reduce(feed, t, out, span)
 }

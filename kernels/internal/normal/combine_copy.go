@@ -1,76 +1,83 @@
 package normal
 
 import (
-	"github.com/warpbell/warpbell/internal/abi"
+	"github.com/warpbell/warpbell/kernels/internal/common"
 	"github.com/warpbell/warpbell/ptxgen"
 	"github.com/warpbell/warpbell/ptxgen/warp"
 )
 
-// With local reduction, a token's rows on one rank are one term of its sum. Where there are several, a copy warp of that
-// rank sums them into the first one's staged message, whatever the kind of memory. A lone row is its own sum, and takes
-// the way that it would without local reduction. Each row's weight still has a message to itself.
+// copyBudget is the shared memory of combine's copy warps.
+func (k *kernel) copyBudget() int { return min(k.copyWarps, 1) * k.rowBudget() / 2 }
 
-// termsAt keeps the destinations that stand for a term of the sum.
-func (k *kernel) termsAt(at destination) destination {
-	if k.reducesLocally {
-		return k.layout.firstOnEachRank(at)
+// stagesOf is how many the pipelines of some of a block's warps can have.
+func (k *kernel) stagesOf(warps int) int {
+	if warps+k.workers+k.copyWarps > common.MaxMbarriers {
+		return 1
 	}
-	return at
+	return 2
 }
 
-// splitRows parts the rows that the worker reads in place from those that need a copy warp. With local reduction, the
-// first lane of each rank also gets the number of rows there.
-func (c combiner) splitRows(at destination) (inPlace, staged destination, rows ptxgen.U32) {
-	inPlace, staged = c.stage.split(at)
-	if !c.reducesLocally {
-		return inPlace, staged, c.U32(0)
-	}
-	first := c.termsAt(at).active
-	follows := at.active.Xor(first).Ballot()
-	rows = follows.Shr(c.Lane().AddN(1)).Not().TrailingZeros().AddN(1)
-	lone := first.And(rows.EqN(1))
-	if c.Variant.Ordinary {
-		lone = lone.And(inPlace.active)
-	}
-	inPlace.active, staged.active = lone, at.active.Xor(lone)
-	return inPlace, staged, rows
+// copyPipeline is the shape of a copy warp's.
+func (k *kernel) copyPipeline() common.PipelineShape {
+	return common.PipelineShape{Warps: k.copyWarps, Budget: k.copyBudget(), Stages: k.stagesOf(k.copyWarps)}
 }
 
-// tensorsInPlace is the row tensors of destinations that the worker reads in place.
-func (c combiner) tensorsInPlace(at destination) abi.RowTensors {
-	if c.Variant.Ordinary {
-		return c.Rows
-	}
-	return c.tensorsOf(at)
+// piece is the part of a row that each active lane is asked for, and the message that it goes to.
+type piece struct {
+	terms
+	bytes   ptxgen.U32
+	message ptxgen.Global
 }
 
-// eachRowToCopy has a copy warp make the sums that its jobs ask for, and run f for the rows that are only to be copied.
-func (k *kernel) eachRowToCopy(j copyJob, f func(copyJob)) {
-	if !k.reducesLocally {
-		k.layout.eachChainedRow(j, f)
-		return
+func (k *kernel) pieceOf(j copyJob) piece {
+	from := j.Piece.MulN(k.piece.RowBytes)
+	return piece{
+		terms:   k.rowsAt(destination{active: j.active, row: j.Row}, k.Rows).from(from),
+		bytes:   k.U32(k.msg.RowBytes).Sub(from).MinN(k.piece.RowBytes),
+		message: j.slot.Index(j.Index, k.piece.Bytes),
 	}
-	lone := j
-	lone.active = j.active.And(j.rows.EqN(1))
-	if k.Variant.Ordinary {
-		f(lone)
-	}
-	k.EachLane(j.active.Xor(lone.active), func(lane ptxgen.U32) {
-		k.sumChain(warp.PtrFrom(j.message, lane), j.row.FromLane(lane), j.from.FromLane(lane), j.rows.FromLane(lane))
+}
+
+// pushPieces is a copy warp that copies pieces of this rank's ordinary memory to the workers that ask for them.
+func (k *kernel) pushPieces() {
+	pipeline := common.NewPipeline(k.Builder, k.copyWarpIndex(), k.copyPipeline().Cut(k.piece.RowBytes))
+	k.serve(ptxgen.Release(ptxgen.Sys), func(j copyJob) {
+		p := k.pieceOf(j)
+		pipeline.CopyEach(j.active, p.message, p.data, p.bytes, func() { k.stageWeights(j, p) })
+		pipeline.Settle()
 	})
 }
 
-// sumChain sums a piece of that many rows into a message. Lane i has row i, which the message before its own names.
-func (k *kernel) sumChain(first ptxgen.Global, firstRow, from, rows ptxgen.U32) {
-	active := k.Lane().Lt(rows)
-	message := first.Index(k.Lane(), k.staged.Bytes)
-	next := k.staged.Next.In(message).Load(ptxgen.When(active)).FromBelow(1)
-	chain := k.rowsAt(destination{active: active, row: ptxgen.Select(k.Lane().EqN(0), firstRow, next)}, k.Rows)
-	k.stageWeights(copyJob{active: active, message: message, from: from}, chain.weights)
-	k.reduce(sum{
-		terms: chain,
-		most:  min(k.Shape.TopK, k.bins.PerRank*k.bins.RowsOfAToken),
-		few:   true,
-		data:  ptxgen.GlobalAt(first.Addr().Sub(from.U64())), // where the row would start if all of it were staged
-	}, from, k.staged.RowBytes)
+// pushSums is a copy warp for local reduction. It sums a piece of a token's rows into the message of the first. Each
+// row's weight still has a message to itself.
+func (k *kernel) pushSums() {
+	vectors := common.MostVectors
+	if k.Shape.Nodes > 1 { // the block has more warps, and each fewer registers
+		vectors = 4
+	}
+	pipeline := common.NewPipeline(k.Builder, k.copyWarpIndex(), k.copyPipeline().ForSums(k.piece.RowBytes, vectors))
+	k.serve(ptxgen.Release(ptxgen.Sys), func(j copyJob) {
+		p := k.pieceOf(j)
+		last := j.ordinal.AddN(1).Eq(j.Rows)
+		feed := pipeline.Start(common.Sources{Active: j.active, At: p.data, Bytes: p.bytes, Ends: &last, Once: true})
+		k.stageWeights(j, p)
+		k.EachLane(j.first(), func(lane ptxgen.U32) {
+			rows := terms{active: k.lanesOf(j, lane)}
+			span := common.Span{From: k.U32(0), To: p.bytes.FromLane(lane)}
+			k.reduce(feed, rows, output{data: warp.PtrFrom(p.message, lane)}, span)
+		})
+	})
+}
+
+// stageWeights copies a row's weights along with its first piece.
+func (k *kernel) stageWeights(j copyJob, p piece) {
+	k.If(j.active.And(j.Piece.EqN(0)).And(k.Weighted()), func() {
+		weights := make([]ptxgen.U32, k.bins.RowSlots)
+		for i := range weights {
+			weights[i] = p.weights.AtN(i).Load()
+		}
+		for i, w := range weights {
+			k.piece.Weights.In(p.message).AtN(i).Store(w)
+		}
+	})
 }

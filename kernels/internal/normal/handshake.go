@@ -8,130 +8,203 @@ import (
 	"github.com/warpbell/warpbell/ptxgen/warp"
 )
 
-// handshake is one warp's exchange with every other rank, in four hops:
-//
-//	records, over the network    what each source has for each node, to the rank of its index there
-//	records, within the node     each rank reads them all, and works out where every source's rows go
-//	offers, within the node      those places, or why the rank refuses
-//	verdicts, over the network   so that a refusal anywhere stops the call everywhere
-//
-// No message needs a second buffer: whoever sends it again has first heard the answer to a later hop.
-func (k *kernel) handshake(w warp.Waiter) {
-	a := &k.mem.Arena
-	k.Comment("handshake: records")
-	k.spreadRecords(w)
-	k.Comment("handshake: offers")
-	rows := k.makeOffer(w)
-	v := k.takeOffers(w)
+// openDispatch brings every block of the job to one verdict, and fills the tables. Whether a rank has room for its rows
+// only its own node can tell, so the nodes may have to swap verdicts, which crosses the network a second time.
+func (k *kernel) openDispatch() ptxgen.Pred {
+	t := k.tables
+	k.sendRecord()
+	k.hearNode()
 	if k.Shape.Nodes > 1 {
-		k.Comment("handshake: verdicts")
-		v = k.swapVerdicts(w, v)
+		k.If(k.Warp.LtN(k.Shape.Senders()), func() { k.hearJob(t.agreed) })
 	}
+	k.SyncBlock() // warp 0's verdict, before all warps read it
 
-	if !k.combines {
-		k.saveOutcome(v, rows)
-	}
-	k.SyncWarp() // every lane's targets and bases, before the leader's release
-	k.If(k.IsLeader(), func() {
-		a.Verdict.In(k.Arena).Store(v)
-		k.If(v.Refused(), func() { k.Report(v) })
-		a.Start.In(k.Arena).Store(k.Epoch, ptxgen.Release(ptxgen.GPU)) // pairs with the acquire in open
-	})
-}
-
-// saveOutcome keeps a dispatch's verdict and its rows in the handle. A refused one brings none.
-func (k *kernel) saveOutcome(v abi.VerdictWords, rows ptxgen.U32) {
-	h := &k.mem.Handle
-	k.IfElse(v.Refused(), func() { common.ClearReceived(k.Builder, k.Shape, h, k.Handle) }, func() {
-		k.If(k.IsLeader(), func() {
-			h.Rows.In(k.Handle).Store(rows)
-			stamp := h.Stamp.In(k.Handle)
-			first := stamp.LoadU32().EqN(0).And(k.CountOnly().Not())
-			stamp.Store(abi.Pair{k.Epoch.U32().OrN(1 << 31), k.Generation()}, ptxgen.When(first))
+	k.Comment("handshake: places")
+	agreed := t.agreed.Load()
+	k.If(agreed.Refused().Not(), func() {
+		k.For(k.Warp, k.U32(k.Shape.RanksPerNode), k.U32(k.Threads()/ptxgen.WarpSize), func(local ptxgen.U32) {
+			k.decide(t.rooms.At(local), func(w warp.Waiter) abi.VerdictWords { return k.checkRoom(w, local) })
 		})
 	})
-	h.Outcome.In(k.Handle).Store(v, k.ByLeader())
-	if k.Shape.NaNOnRefusal {
-		h.Refused.In(k.Handle).Store(v.Refused().U32(), ptxgen.When(k.IsLeader().And(k.CountOnly().Not())))
-	}
+	k.SyncBlock() // those warps' tables, before all warps read them
+
+	k.If(k.Warp.EqN(0), func() {
+		t.verdict.Store(agreed, k.ByLeader())
+		k.If(agreed.Refused().Not(), func() { k.decide(t.verdict, k.judgeRooms) })
+	})
+	k.SyncBlock() // as the first
+	return t.verdict.Load().Refused().Not().All()
 }
 
-// ownVerdict is why this rank refuses the call, if it does, and the signature of its records.
-func (k *kernel) ownVerdict() (abi.VerdictWords, abi.Quad) {
-	h := &k.mem.Handle
-	stamp := h.Stamp.In(k.Handle).Load()
-	batch := h.Batch.In(k.Handle).LoadVec(2)
-	ofLayout := h.Verdict.In(k.Handle).Load()
-	ofLayout[0] = ofLayout[0].Or(k.Rank.Mul(ofLayout.Refused().U32())) // layout does not know its rank
-	v := k.CheckBatch(batch[abi.BatchTokens], batch[abi.BatchOwner].Eq(k.Owner), abi.NotLaidOut).Or(ofLayout)
-	if k.combines {
-		undispatched := stamp[0].EqN(0)
-		if k.Shape.NaNOnRefusal { // the rows are then not those of the caller's last dispatch
-			undispatched = undispatched.Or(h.Refused.In(k.Handle).Load().NeN(0))
-		}
-		v = v.Or(abi.RefuseIf(undispatched, abi.NotDispatched, k.Rank, k.U32(0), k.U64(0)))
-	}
-	return v, abi.Quad{k.Signature, batch[abi.BatchTokens], stamp[0], stamp[1]}
+// openCombine brings the blocks of the node to one verdict, and fills the tables. The other nodes are heard later.
+func (k *kernel) openCombine() ptxgen.Pred {
+	k.sendRecord()
+	k.loadBases()
+	k.hearNode()
+	k.SyncBlock() // the tables, before all warps read them
+	return k.tables.agreed.Load().Refused().Not().All()
 }
 
-// spreadRecords gets this rank's record to every node, and tells this node's ranks of each record that comes.
-// It tells them one by one, in rising order, so that the first record that they miss is that of a missing rank.
-func (k *kernel) spreadRecords(w warp.Waiter) {
-	a, window, record := &k.mem.Arena, &k.mem.Window, &k.mem.Record
-	const unit = abi.VectorBytes
-	bytes := k.layout.recordBytes()
-	v, signature := k.ownVerdict()
-	write := func(to ptxgen.Global, node ptxgen.U32) {
-		from, counts := k.mem.Handle.Records.At(k.Handle, node), record.Counts.Region
-		warp.Copy(k.Builder, counts.In(to), counts.In(from), k.U32((bytes-counts.Start)/unit), unit)
-		k.If(k.IsLeader(), func() {
-			record.Verdict.In(to).Store(v)
-			record.Signature.In(to).Store(signature)
+// decide has a warp store the verdict that f returns, or Unfinished if one of its waits fails.
+func (k *kernel) decide(into abi.Shared[abi.VerdictWords], f func(w warp.Waiter) abi.VerdictWords) {
+	into.Store(abi.RefuseIf(k.Bool(true), abi.Unfinished, k.Rank, k.U32(0), k.U64(0)), k.ByLeader())
+	k.Watchdog.Guard(k.Builder, func(w warp.Waiter) { into.Store(f(w), k.ByLeader()) })
+	k.SyncWarp()
+}
+
+// hearNode has warp 0 judge the heads of this node's ranks, and take their targets. These come before the others',
+// because if one is missing, so are the records that it passes on.
+func (k *kernel) hearNode() {
+	k.If(k.Warp.EqN(0), func() {
+		k.decide(k.tables.agreed, func(w warp.Waiter) abi.VerdictWords {
+			v := k.judgeHeads(w, k.RankOf(k.Node, k.U32(0)), k.Shape.RanksPerNode)
+			if !k.Variant.Ordinary {
+				k.If(v.Refused().Not(), func() {
+					k.Across(k.Shape.RanksPerNode, func(local ptxgen.U32, active ptxgen.Pred) { k.takeTargets(w, local, active) })
+				})
+			}
+			return v
 		})
-	}
-
-	k.forOtherNodes(func(node ptxgen.U32) {
-		write(window.RecordsOut.At(k.Window, node), node)
-		k.Table.Queue(ibgda.Sender, node).Post(w,
-			ibgda.Put(window.RecordsIn.Offset(k.Node), window.RecordsOut.Offset(node), k.U32(bytes)),
-			ibgda.Signal(window.RecordsCome.Offset(k.Node), k.U64(1)))
-	})
-	write(a.Records.At(k.Arena, k.Node), k.Node)
-	k.Raise(a.Heard, k.Rank)
-	k.forOtherNodes(func(node ptxgen.U32) {
-		k.awaitNode(w, window.RecordsCome, node, k.IsLeader(), abi.WaitRecord)
-		warp.Copy(k.Builder, a.Records.At(k.Arena, node), window.RecordsIn.At(k.Window, node), k.U32(bytes/unit), unit)
-		k.Raise(a.Heard, k.RankOf(node, k.Local))
 	})
 }
 
-// awaitNode waits for a counter that another node raises once a call.
-func (k *kernel) awaitNode(w warp.Waiter, counters abi.Flags, node ptxgen.U32, active ptxgen.Pred, why warp.Reason) {
-	w.Checking(func() { k.Table.Queue(ibgda.Sender, node).Check(w, active) }).
-		AtLeast(counters.At(k.Window, node).Ptr, ptxgen.Sys, active, k.Flag(why, k.RankOf(node, k.Local)))
+// hearJob has the senders pass on the other nodes' records, and warp 0 judge the heads of all ranks.
+func (k *kernel) hearJob(into abi.Shared[abi.VerdictWords]) {
+	k.UnlessAborted(func(w warp.Waiter) { k.relayRecords(k.checkingPosts(w)) })
+	k.If(k.Warp.EqN(0), func() {
+		ofNode := k.tables.agreed.Load() // which says more only if it is Unfinished
+		k.SyncWarp()
+		k.decide(into, func(w warp.Waiter) abi.VerdictWords {
+			return k.judgeHeads(k.checkingPosts(w), k.U32(0), k.Shape.Ranks()).Or(ofNode)
+		})
+	})
 }
 
-// recordOf is a source's record for this node, in active lanes.
-func (k *kernel) recordOf(source ptxgen.U32, active ptxgen.Pred) ptxgen.Global {
-	perNode := k.Shape.RanksPerNode
-	return k.mem.Arena.Records.At(k.PeerArena(source.RemN(perNode), active), source.DivN(perNode))
+// checkingPosts is w for a wait on other nodes, which must not take a failed post of the handshake for a slow peer.
+func (k *kernel) checkingPosts(w warp.Waiter) warp.Waiter {
+	return w.Checking(func() {
+		k.eachOtherNode(func(node ptxgen.U32, active ptxgen.Pred) { k.Table.Queue(ibgda.Sender, node).Check(w, active) })
+	})
 }
 
-// swapVerdicts sends this node's verdict to the others, and returns the first refusal among all.
-func (k *kernel) swapVerdicts(w warp.Waiter, own abi.VerdictWords) abi.VerdictWords {
-	window := &k.mem.Window
-	k.forOtherNodes(func(node ptxgen.U32) {
-		k.Table.Queue(ibgda.Sender, node).Post(w,
-			ibgda.PutInline(window.Verdicts.Offset(k.Node), own[:]...),
-			ibgda.Signal(window.VerdictsCome.Offset(k.Node), k.U64(1)))
-	})
-	k.eachOtherNode(func(node ptxgen.U32, active ptxgen.Pred) {
-		k.awaitNode(w, window.VerdictsCome, node, active, abi.WaitVerdict)
-	})
+// judgeHeads returns the first refusal among some ranks, or the first way in which one differs from the lowest.
+func (k *kernel) judgeHeads(w warp.Waiter, lowest ptxgen.U32, ranks int) abi.VerdictWords {
 	refusal := k.NewFirstRefusal()
-	k.Across(k.Shape.Nodes, func(node ptxgen.U32, active ptxgen.Pred) {
-		theirs := window.Verdicts.At(k.Window, node).Load(ptxgen.When(active))
-		refusal.Add(abi.SelectVerdict(node.Eq(k.Node), own, theirs))
+	var model [abi.HeadTokens - abi.HeadSignature]ptxgen.Var[ptxgen.U32]
+	for i := range model {
+		model[i] = ptxgen.NewVar(k.U32(0))
+	}
+	k.Across(ranks, func(i ptxgen.U32, active ptxgen.Pred) {
+		source := lowest.Add(i)
+		words := k.awaitHead(w, source, active, abi.HeadVerdict, abi.HeadTokens)
+		its := words[abi.HeadSignature:]
+		var differs [len(model)]ptxgen.Pred
+		for j, m := range model {
+			m.Set(ptxgen.Select(i.LtN(ptxgen.WarpSize), its[j].FromLaneN(0), m.Get()))
+			differs[j] = active.And(its[j].Ne(m.Get()))
+		}
+		refusal.Add(abi.VerdictWords(words).
+			Or(abi.RefuseIf(differs[0], abi.CallsDiffer, source, model[0].Get(), its[0].U64())).
+			Or(abi.RefuseIf(differs[1].Or(differs[2]), abi.HandlesDiffer, source, k.U32(0), k.U64(0))))
 	})
 	return refusal.Get()
+}
+
+// checkRoom places the rows of one rank of the node, and refuses the call if they are more than it has room for.
+func (k *kernel) checkRoom(w warp.Waiter, local ptxgen.U32) abi.VerdictWords {
+	rank := k.RankOf(k.Node, local)
+	limits := k.awaitHead(w, rank, k.IsLeader(), abi.HeadCapacity, 2)
+	capacity, slack := limits[0].FromLaneN(0), limits[1].FromLaneN(0)
+	rows := k.layout.placeOn(w, local, slack)
+	k.tables.rows.Store(rows.U32(), ptxgen.When(k.IsLeader().And(local.Eq(k.Local))))
+	return abi.RefuseIf(rows.Gt(capacity.U64()), abi.NoRoom, rank, capacity, rows)
+}
+
+// judgeRooms returns the job's verdict on a dispatch whose heads agree.
+func (k *kernel) judgeRooms(w warp.Waiter) abi.VerdictWords {
+	refusal := k.NewFirstRefusal()
+	k.Across(k.Shape.RanksPerNode, func(local ptxgen.U32, active ptxgen.Pred) {
+		refusal.Add(k.tables.rooms.At(local).Load(ptxgen.When(active)))
+	})
+	if k.Shape.Nodes == 1 {
+		return refusal.Get()
+	}
+	w = k.checkingPosts(w)
+	job := k.NewFirstRefusal()
+	fits, small := k.checkLimits(w)
+	k.IfElse(fits, func() { job.Add(refusal.Get()) }, func() {
+		w.FailIf(k.Watchdog.Aborted(k.Builder), k.Flag(abi.WaitVerdict, k.Rank)) // so that Unfinished goes nowhere
+		k.swapVerdicts(w, refusal.Get(), job)
+	})
+	return job.Get().Or(small)
+}
+
+// checkLimits reports whether every rank would have room even if all tokens of the job came to it. It refuses a handle
+// that is smaller than the largest batch, since that must hold the routes of the tokens that its rank forwards.
+func (k *kernel) checkLimits(w warp.Waiter) (fits ptxgen.Pred, small abi.VerdictWords) {
+	all, most := ptxgen.NewVar(k.U32(0)), ptxgen.NewVar(k.U32(0))
+	k.Across(k.Shape.Ranks(), func(source ptxgen.U32, active ptxgen.Pred) {
+		tokens := k.awaitWord(w, recordWord{source, k.U32(abi.HeadTokens), active})
+		all.Set(all.Get().Add(tokens.Reduce(ptxgen.Sum)))
+		most.Set(most.Get().Max(tokens.Reduce(ptxgen.Max)))
+	})
+	tight := ptxgen.NewVar(k.Bool(false))
+	refusal := k.NewFirstRefusal()
+	k.Across(k.Shape.Ranks(), func(rank ptxgen.U32, active ptxgen.Pred) {
+		limits := k.awaitHead(w, rank, active, abi.HeadCapacity, abi.HeadStrides-abi.HeadCapacity)
+		capacity, slack, room := limits[0], limits[1], limits[2]
+		worst := ptxgen.MulWide(all.Get(), k.U32(k.Shape.RowsOnARank())).Add(ptxgen.MulWide(slack, k.U32(k.bins.Groups)))
+		tight.Set(tight.Get().Or(active.And(worst.Gt(capacity.U64()))))
+		outgrown := active.And(most.Get().Gt(room)).And(k.CountOnly().Not())
+		refusal.Add(abi.RefuseIf(outgrown, abi.SmallHandle, rank, room, most.Get().U64()))
+	})
+	return tight.Get().Any().Not(), refusal.Get()
+}
+
+// swapVerdicts has block 0 send this node's verdict to the others, and adds those of all nodes to job.
+func (k *kernel) swapVerdicts(w warp.Waiter, own abi.VerdictWords, job common.FirstRefusal) {
+	window := &k.mem.Window
+	k.If(k.Block().EqN(0), func() {
+		k.forOtherNodes(func(node ptxgen.U32) {
+			k.Table.Queue(ibgda.Sender, node).Post(w,
+				ibgda.PutInline(window.Verdicts.Offset(k.Node), own[:]...),
+				ibgda.Signal(window.VerdictsCome.Offset(k.Node), k.U64(1)))
+		})
+	})
+	swaps := k.mem.Arena.Swaps.At(k.Arena, k.Block())
+	swap := swaps.Load().AddN(1)
+	k.eachOtherNode(func(node ptxgen.U32, active ptxgen.Pred) {
+		w.AtLeast(window.VerdictsCome.At(k.Window, node).Ptr, ptxgen.Sys, active,
+			warp.Cause{Reason: abi.WaitVerdict, Peer: k.RankOf(node, k.Local), Want: swap})
+	})
+	swaps.Store(swap, k.ByLeader())
+	k.Across(k.Shape.Nodes, func(node ptxgen.U32, active ptxgen.Pred) {
+		theirs := window.Verdicts.At(k.Window, node).Load(ptxgen.When(active))
+		job.Add(abi.SelectVerdict(node.Eq(k.Node), own, theirs))
+	})
+}
+
+// jobVerdict is the job's last word. Combine on one node needs no more than the heads.
+func (k *kernel) jobVerdict() abi.VerdictWords {
+	if k.combines && k.Shape.Nodes == 1 {
+		return k.tables.agreed.Load()
+	}
+	return k.tables.verdict.Load()
+}
+
+// conclude is a worker's last step. Block 0's first leaves the verdict for the host.
+func (k *kernel) conclude() {
+	v := k.jobVerdict()
+	if k.Shape.Nodes > 1 {
+		k.If(v.Refused().All(), func() { k.UnlessAborted(k.skipChunks) })
+	}
+	k.If(k.Block().EqN(0).And(k.Warp.EqN(0)), func() {
+		k.UnlessAborted(func(w warp.Waiter) {
+			k.If(v.Refused().And(k.IsLeader()), func() { k.Report(v) })
+			if !k.combines {
+				k.saveOutcome(w, v)
+			}
+			k.quiet(w, ibgda.Sender) // if a record was lost, this says so while the forwarders wait in vain
+		})
+	})
 }

@@ -1,14 +1,14 @@
 // Package normal generates dispatch and combine for normal mode. A call goes like this on every rank:
 //
-//  1. One warp runs the handshake. It learns how many rows each source sends, where each receiver wants them, and
-//     whether any rank refuses the call. Nobody writes a row before that.
+//  1. The handshake. Each rank sends all others a record, with its counts and where it wants its rows. From the records
+//     every block works out the same verdict and, in dispatch, the place of every row. Nobody writes a row before that.
 //  2. Sixteen worker warps a block move rows. A sender takes a run of its own rank's tokens, called a channel. It
 //     places rows on its node itself, over NVLink. It sends a token once to each other node, through an RDMA ring to
 //     the forwarder of the same channel there, which places the rows on that node. Combine takes the same paths
 //     backwards, summing as it goes.
 //  3. Peers cannot address ordinary memory. With that, a worker uses a staging slot of its own instead, and asks a copy
-//     warp of the other rank to copy between that slot and the row. With local reduction it asks for the sum of a
-//     token's rows in the same way.
+//     warp of the other rank to copy between that slot and the row. In the same way it asks for copies of a row in the
+//     expanded layout, and for the sum of a token's rows with local reduction.
 //  4. Each block tells its peer blocks on the node that it is done with their memory, and waits to hear the same.
 //
 // No cycle of waits can form: copy warps wait for nobody, a forwarder waits only for copy warps or for any one of its
@@ -30,97 +30,90 @@ type kernel struct {
 	mem    *abi.NormalMemory
 	bins   abi.Bins
 	layout rowLayout
+	tables tables
 	closed abi.Shared[ptxgen.U32] // not zero once no more requests can come to this block's copy warps
 }
 
 // roles is what sets dispatch and combine apart.
 type roles struct {
-	combines         bool
-	reducesLocally   bool        // each rank sums its own rows of a token
-	msg              abi.Message // in a ring
-	staged           abi.Message // in a staging slot
-	copyWarps        int         // beside the workers, with ordinary memory or local reduction
-	worker, copyWarp func(*kernel)
+	combines           bool
+	reducesLocally     bool        // each rank sums its own rows of a token
+	msg                abi.Message // in a ring, and in a staging slot of dispatch
+	piece              abi.Message // in a staging slot of combine
+	workers, copyWarps int
+	// A worker takes that many staging slots in turn, and has that many requests unanswered at most.
+	stagingSlots, openRequests int
+
+	// open is the handshake, as far as the ranks of the node must have come to touch each other's memory.
+	open     func(*kernel) (opened ptxgen.Pred)
+	worker   func(k *kernel, opened ptxgen.Pred)
+	copyWarp func(*kernel)
 }
 
 func build(s abi.Shape, v abi.Variant, r roles) (*ptxgen.Kernel, error) {
-	if !v.Ordinary && !r.reducesLocally {
-		r.copyWarps = 0
-	}
-	return ptxgen.Build(v.String(), (abi.WorkerWarps+r.copyWarps)*ptxgen.WarpSize, func(b *ptxgen.Builder) {
+	return ptxgen.Build(v.String(), (r.workers+r.copyWarps)*ptxgen.WarpSize, func(b *ptxgen.Builder) {
 		k := &kernel{Context: common.New(b, s, v), roles: r, bins: s.Bins()}
 		k.mem = &k.Memory.Normal
 		k.layout = byRank{k}
 		if s.Expanded {
 			k.layout = expanded{k}
 		}
+		k.tables = k.newTables()
 		k.run()
 	})
 }
 
 // run is the frame of a call. Whatever fails, every warp reaches every barrier here, so the block leaves together.
 func (k *kernel) run() {
+	k.Comment("handshake")
 	finished := k.mem.Arena.Epochs.At(k.Arena, k.Block())
 	k.Epoch = finished.Load().AddN(1)
-	gate := abi.NewShared[ptxgen.U32](k.Builder, 1)
 	k.closed = abi.NewShared[ptxgen.U32](k.Builder, 1)
+	k.closed.Store(k.U32(0), ptxgen.When(k.Thread().EqN(0)))
+	opened := k.open(k)
 
-	k.If(k.Warp.EqN(0), func() {
-		accepted := k.open()
-		k.If(k.IsLeader(), func() {
-			gate.Store(accepted.U32())
-			k.closed.Store(k.U32(0))
-		})
-	})
-	k.SyncBlock() // warp 0's acquire of the handshake's results, before all warps read them
-	accepted := gate.Load().NeN(0).All()
-
-	workers := k.NewBarrier(abi.WorkerWarps)
-	k.IfElse(k.Warp.LtN(abi.WorkerWarps), func() {
-		k.If(accepted, func() { k.worker(k) })
+	workers := k.NewBarrier(k.workers)
+	k.IfElse(k.Warp.LtN(k.workers), func() {
+		k.Comment("worker")
+		k.worker(k, opened)
+		k.Comment("rows are done")
+		k.conclude()
 		workers.Sync() // every worker's rows, before warp 0 releases them to the peers
 		k.If(k.Warp.EqN(0), func() {
-			k.close(accepted)
+			k.Comment("close the call")
+			k.close(opened)
 			k.closed.Store(k.U32(1), ptxgen.Relaxed(ptxgen.CTA), k.ByLeader())
 		})
 	}, func() {
 		if k.copyWarps > 0 {
-			k.If(accepted, func() { k.copyWarp(k) })
+			k.If(opened, func() { k.copyWarp(k) })
 		}
 	})
 	if k.combines && k.Shape.NaNOnRefusal {
-		k.fillIfFailed(accepted)
+		k.fillIfFailed()
 	}
+	k.Comment("finish")
 	k.Finish(func() { finished.Store(k.Epoch) })
-}
-
-// open reports whether every rank has accepted the call.
-func (k *kernel) open() ptxgen.Pred {
-	a := &k.mem.Arena
-	accepted := ptxgen.NewVar(k.Bool(false))
-	k.UnlessAborted(func(w warp.Waiter) {
-		k.If(k.Block().EqN(0), func() { k.handshake(w) })
-		// This outlasts all the handshake's waits together, so that the handshake fails first and names the missing
-		// rank.
-		w.Patient(8*(k.Shape.Nodes+1)).
-			AtLeast(a.Start.In(k.Arena).Ptr, ptxgen.GPU, k.IsLeader(), k.Flag(abi.WaitStart, k.Rank))
-		accepted.Set(a.Verdict.In(k.Arena).Load().Refused().Not())
-	})
-	return accepted.Get()
 }
 
 // close returns once the NIC and the peer blocks are done with this rank's memory. A block that has failed raises no
 // flag, so that no peer takes half a result for a whole one.
-func (k *kernel) close(accepted ptxgen.Pred) {
+func (k *kernel) close(opened ptxgen.Pred) {
+	order := ptxgen.Relaxed(ptxgen.Sys)
+	if !k.combines && !k.Variant.Ordinary { // only then do workers write rows of other ranks
+		order = ptxgen.Release(ptxgen.Sys)
+	}
 	k.UnlessAborted(func(w warp.Waiter) {
-		k.Comment("close the call")
-		peerBlocks := k.Block().MulN(k.Shape.RanksPerNode)
-		k.eachOtherNode(func(node ptxgen.U32, active ptxgen.Pred) {
-			quiet := func(qp ibgda.Queue, _ ptxgen.U32) { qp.Quiet(w, active) }
-			k.Table.Queue(ibgda.Sender, node).EachStripe(quiet)
-			k.Table.Queue(ibgda.Forwarder, node).EachStripe(quiet)
-		})
-		k.If(accepted, func() { k.Barrier(w, k.mem.Arena.Done, peerBlocks) })
+		k.quiet(w, ibgda.Sender)
+		k.quiet(w, ibgda.Forwarder)
+		k.If(opened, func() { k.Barrier(w, k.mem.Arena.Done, k.Block().MulN(k.Shape.RanksPerNode), order) })
+	})
+}
+
+// quiet waits for all that the block has posted in one role.
+func (k *kernel) quiet(w warp.Waiter, role ibgda.Role) {
+	k.eachOtherNode(func(node ptxgen.U32, active ptxgen.Pred) {
+		k.Table.Queue(role, node).EachStripe(func(qp ibgda.Queue, _ ptxgen.U32) { qp.Quiet(w, active) })
 	})
 }
 
@@ -147,16 +140,12 @@ func (k *kernel) workerIndex(worker ptxgen.U32) ptxgen.U32 {
 // allWorkers is the number of a rank's.
 func (k *kernel) allWorkers() int { return k.Shape.SMs * abi.WorkerWarps }
 
-// eachToken runs f for each token of a sender's channel.
-func (k *kernel) eachToken(f func(token ptxgen.U32)) {
-	tokens := k.mem.Handle.Batch.In(k.Handle).AtN(abi.BatchTokens).Load()
-	k.For(k.Shape.ChannelStart(k.Channel, tokens), k.Shape.ChannelStart(k.Channel.AddN(1), tokens), k.U32(1), f)
-}
+// batch is one of the words that layout left in the handle.
+func (k *kernel) batch(word int) ptxgen.U32 { return k.mem.Handle.Batch.In(k.Handle).AtN(word).Load() }
 
-// aligned rounds an expert's rows up to the batch's alignment.
-func (k *kernel) aligned(rows ptxgen.U32) ptxgen.U32 {
-	slack := k.mem.Handle.Batch.In(k.Handle).AtN(abi.BatchSlack).Load()
-	alignment := slack.AddN(1).Max(k.U32(1)) // a refused call's handle may hold anything
+// alignRows rounds an expert's rows up to a batch's alignment, given that less one.
+func alignRows(rows, slack ptxgen.U32) ptxgen.U32 {
+	alignment := slack.AddN(1)
 	return rows.Add(slack).Div(alignment).Mul(alignment)
 }
 

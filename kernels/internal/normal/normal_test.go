@@ -21,7 +21,6 @@ func laidOut(t *testing.T, expanded bool) *kerneltest.Rank {
 	r := kerneltest.New(t, expanded)
 	args := r.Layout(2, 3, 1, -1, -1, -1, 3)
 	r.Run(layout.Count, abi.Variant{Op: abi.LayoutCount}, args)
-	r.Run(layout.Place, abi.Variant{Op: abi.LayoutPlace}, args)
 	r.Call.Tokens, r.Call.TokenData = 3, r.Rows(1, 2, 3)
 	r.Call.Capacity, r.Call.RowData = 4, r.Rows(9, 9, 9, 9)
 	return r

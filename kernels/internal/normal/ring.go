@@ -106,7 +106,7 @@ func (r ring) send(w warp.Waiter, tokens ptxgen.U32) {
 			window.ChunksIn.Offset(r.slot(chunk, r.remote, r.Node)),
 			window.ChunksOut.Offset(r.slot(chunk, r.Node, r.remote)),
 			tokens.MulN(r.msg.Bytes)),
-		ibgda.Signal(window.Full.Offset(r.index(r.Node)), r.U64(1)))
+		r.full())
 	r.ticket(chunk).Store(ticket, r.ByLeader())
 	r.advance(abi.RingSent, chunk)
 }
@@ -116,6 +116,37 @@ func (r ring) release(w warp.Waiter) {
 	chunk := abi.RingTaken.In(r.state()).Load()
 	r.qp().Post(w, ibgda.Signal(r.mem.Window.Credits.Offset(r.index(r.Node)), r.U64(1)))
 	r.advance(abi.RingTaken, chunk)
+}
+
+// skipChunks keeps the rings in step when a call is refused. A forwarder of combine may have sent its first chunk before
+// it heard of that, and the other end cannot tell. So each way of each ring counts exactly one chunk, and none is read.
+func (k *kernel) skipChunks(w warp.Waiter) {
+	skip := func(role ibgda.Role, sends bool) {
+		k.forOtherNodes(func(node ptxgen.U32) {
+			r := k.ringTo(role, node)
+			switch {
+			case !sends:
+				r.release(w)
+			case k.combines:
+				k.If(r.progress().Load().EqN(0), func() { r.sendNothing(w) })
+			default:
+				r.sendNothing(w)
+			}
+		})
+	}
+	k.byRole(func() { skip(ibgda.Sender, !k.combines) }, func() { skip(ibgda.Forwarder, k.combines) })
+}
+
+// sendNothing counts a chunk as sent.
+func (r ring) sendNothing(w warp.Waiter) {
+	chunk := abi.RingSent.In(r.state()).Load()
+	r.qp().Post(w, r.full())
+	r.advance(abi.RingSent, chunk)
+}
+
+// full tells the other end that one more chunk is whole.
+func (r ring) full() ibgda.Request {
+	return ibgda.Signal(r.mem.Window.Full.Offset(r.index(r.Node)), r.U64(1))
 }
 
 func (r ring) advance(count abi.Flags, from ptxgen.U64) {

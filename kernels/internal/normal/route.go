@@ -50,18 +50,41 @@ type destination struct {
 func (k *kernel) destinations(r abi.Route, source ptxgen.U32) destination {
 	bin := r.Bin().Sub(k.Node.MulN(k.bins.PerNode))
 	active := r.Valid().And(bin.LtN(k.bins.PerNode))
-	base := k.mem.Arena.Bases.At(k.Arena, source.MulN(k.bins.PerNode).Add(bin)).Load(ptxgen.When(active))
+	base := k.tables.bases.At(source.MulN(k.bins.PerNode).Add(bin)).Load(ptxgen.When(active))
 	return destination{active: active, local: k.bins.RankOf(bin), row: base.Add(r.Place())}
 }
 
-// tensorsOf is the registered row tensors of each destination's rank.
-func (k *kernel) tensorsOf(d destination) (t abi.RowTensors) {
-	at := k.mem.Arena.Targets.At(k.Arena, d.local)
-	for i, tensor := range t.All(k.writesSources()) {
-		*tensor = k.LoadPeerAddress(at.AtN(i), d.active)
+// run is how a token's destinations lie among the lanes. Those on one rank are neighbours.
+type run struct {
+	first         ptxgen.Pred // in the first lane of each rank
+	ordinal, rows ptxgen.U32  // of the lane among its rank's, and how many those are
+}
+
+func (k *kernel) runsOf(at destination) run {
+	if k.Shape.RowsOnARank() == 1 {
+		return run{first: at.active, ordinal: k.U32(0), rows: k.U32(1)}
 	}
-	if k.strided() {
-		t.Strides = k.mem.Arena.Strides.At(k.Arena, d.local).Load(ptxgen.When(d.active))
-	}
-	return t
+	local := ptxgen.Select(at.active, at.local, k.U32(abi.None))
+	starts := k.Lane().EqN(0).Or(local.FromBelow(1).Ne(local))
+	start := k.latest(starts)
+	next := k.Lane().AddN(1)
+	end := next.Add(starts.Ballot().Shr(next).TrailingZeros()).MinN(ptxgen.WarpSize)
+	return run{first: at.active.And(starts), ordinal: k.Lane().Sub(start), rows: end.Sub(start)}
+}
+
+// latest is the highest lane up to this one where p holds, if there is one.
+func (k *kernel) latest(p ptxgen.Pred) ptxgen.U32 {
+	return k.Lane().Sub(p.Ballot().Shl(k.U32(ptxgen.WarpSize - 1).Sub(k.Lane())).LeadingZeros())
+}
+
+// where keeps the destinations in the lanes where p holds.
+func (d destination) where(p ptxgen.Pred) destination {
+	d.active = d.active.And(p)
+	return d
+}
+
+// routeIf starts to load the route of one of this rank's tokens, if p holds, and returns a function for it.
+func (k *kernel) routeIf(p ptxgen.Pred, token ptxgen.U32) func() abi.Route {
+	entry := k.mem.Handle.Routes.At(k.Handle, token).At(k.Lane()).LoadU32(ptxgen.When(p.And(k.InTopK())))
+	return func() abi.Route { return abi.Route{Bins: k.bins, Entry: k.OrNone(entry)} }
 }

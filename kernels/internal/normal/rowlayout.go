@@ -13,79 +13,61 @@ type rowLayout interface {
 	handshakeSteps
 	dispatchSteps
 	combineSteps
-	// firstOnEachRank keeps one of a token's destinations for each rank.
-	firstOnEachRank(at destination) destination
 }
 
 type handshakeSteps interface {
-	// recordBytes is how much of a record the call needs.
-	recordBytes() int
-	// offerSource is given each source's rows, with their running sum. offerTotal then returns the rows of the call.
-	offerSource(source ptxgen.U32, sum ptxgen.Var[ptxgen.U32], rows ptxgen.U32, when ptxgen.Access)
-	offerTotal(sum ptxgen.U64) ptxgen.U64
-	// takeSource is given the base that each local rank offers each node's source. With takeGroups it fills Bases.
-	takeSource(i, base ptxgen.U32, active ptxgen.Pred)
-	takeGroups()
+	// expertWords is the part of a record's Experts that a rank of the node needs.
+	expertWords(local ptxgen.U32) (first ptxgen.U32, words int)
+	// placeOn has a warp fill the block's tables for one rank of the node, and returns the rows that it receives.
+	placeOn(w warp.Waiter, local, slack ptxgen.U32) ptxgen.U64
 }
 
 type dispatchSteps interface {
 	// countExpertRows fills the handle's ExpertRows, unless the handshake has.
-	countExpertRows()
+	countExpertRows(w warp.Waiter)
 	// laneWeight is the weight that a lane sends, given a token with one for each top-k slot.
 	laneWeight(t token) ptxgen.U32
 	// toRows is the sink of the final row of each destination.
 	toRows(at destination, to abi.RowTensors) sink
-	// stagedToken is a token as a worker stages it, and stagedRows is where a copy warp then puts it.
-	stagedToken(t token, at destination) token
-	stagedRows(t token, asked destination) destination
+	// forRows is a token as a copy warp needs it, whose lanes have the rows of those entries of its route.
+	forRows(t token, entry ptxgen.U32) token
 	padGroups()
-	// finishRows comes last in every worker, even after a failure.
-	finishRows(c warp.Copier)
 }
 
 type combineSteps interface {
-	// sumWeights adds up the terms' weights. A layout with one weight a row passes each to its slot instead.
-	sumWeights(s sum, from ptxgen.U32)
-	clearUnusedWeights(to sum, r abi.Route)
-	passWeight(to sum, from abi.Words, active ptxgen.Pred)
-	passRemoteWeights(to sum, remote terms, r abi.Route, here destination)
-	// chainRows lets one request to a rank stand for all the token's rows there, and eachChainedRow serves that.
-	chainRows(all, firsts destination, message ptxgen.Global)
-	eachChainedRow(j copyJob, f func(copyJob))
+	// passWeights adds up the terms' weights. A layout with one weight a row instead passes that of each row on this
+	// node to its slot.
+	passWeights(to output, t terms, here ptxgen.Pred)
+	clearUnusedWeights(to output, r abi.Route)
+	passRemoteWeights(to output, remote terms, r abi.Route, here destination)
 }
 
 // byRank is the default layout. A row has the indices and weights of all the token's top-k slots.
 type byRank struct{ *kernel }
 
-func (byRank) firstOnEachRank(at destination) destination { return at }
-
-func (k byRank) recordBytes() int {
-	if k.combines {
-		return k.mem.Record.Experts.Start
-	}
-	return k.mem.Record.Bytes
+func (k byRank) expertWords(local ptxgen.U32) (ptxgen.U32, int) {
+	return local.MulN(k.Shape.LocalExperts()), k.Shape.LocalExperts()
 }
 
-func (k byRank) offerSource(source ptxgen.U32, sum ptxgen.Var[ptxgen.U32], rows ptxgen.U32, when ptxgen.Access) {
-	k.mem.Arena.OfferBases.At(k.Arena, source).Store(k.scan(sum, rows), when)
-}
-
-func (byRank) offerTotal(sum ptxgen.U64) ptxgen.U64 { return sum }
-
-func (k byRank) takeSource(i, base ptxgen.U32, active ptxgen.Pred) {
-	k.mem.Arena.Bases.At(k.Arena, i).Store(base, ptxgen.When(active))
+func (k byRank) placeOn(w warp.Waiter, local, _ ptxgen.U32) ptxgen.U64 {
+	rows := ptxgen.NewVar(k.U32(0))
+	k.Across(k.Shape.Ranks(), func(source ptxgen.U32, active ptxgen.Pred) {
+		count := k.awaitWord(w, recordWord{source, local.AddN(k.mem.Record.Counts.Word()), active})
+		k.storeBase(source, local, k.Scan(rows, count), active)
+	})
+	return rows.Get().U64()
 }
 
 // countExpertRows sums the sources' counts for this rank's experts, shared out among all workers.
-func (k byRank) countExpertRows() {
+func (k byRank) countExpertRows(w warp.Waiter) {
 	s := k.Shape
 	k.For(k.Warp.MulN(s.SMs).Add(k.Block()), k.U32(s.LocalExperts()), k.U32(k.allWorkers()), func(expert ptxgen.U32) {
+		word := k.Local.MulN(s.LocalExperts()).Add(expert).AddN(k.mem.Record.Experts.Word())
 		sum := ptxgen.NewVar(k.U32(0))
 		k.Across(s.Ranks(), func(source ptxgen.U32, active ptxgen.Pred) {
-			count := k.mem.Record.Experts.At(k.recordOf(source, active), k.Local.MulN(s.LocalExperts()).Add(expert))
-			sum.Set(sum.Get().Add(count.Load(ptxgen.When(active))))
+			sum.Set(sum.Get().Add(k.awaitWord(w, recordWord{source, word, active})))
 		})
-		rows := k.aligned(sum.Get().Reduce(ptxgen.Sum))
+		rows := alignRows(sum.Get().Reduce(ptxgen.Sum), k.batch(abi.BatchSlack))
 		k.mem.Handle.ExpertRows.At(k.Handle, expert).Store(rows, k.ByLeader())
 	})
 }
@@ -94,7 +76,7 @@ func (byRank) laneWeight(t token) ptxgen.U32 { return t.weight }
 
 func (k byRank) toRows(at destination, to abi.RowTensors) sink {
 	s := k.Shape
-	rows := sink{active: at.active, data: to.Data.Index(at.row, k.msg.RowBytes)}
+	rows := sink{active: at.active, data: to.Data.Index(at.row, k.msg.RowBytes), reread: k.Bool(false)}
 	rows.byLane = func(t token) { k.storeSource(t, at, to) }
 	rows.byWarp = func(t token, lane ptxgen.U32) {
 		row := at.row.FromLane(lane)
@@ -113,33 +95,30 @@ func (k byRank) toRows(at destination, to abi.RowTensors) sink {
 	return rows
 }
 
-func (byRank) stagedToken(t token, _ destination) token { return t }
+func (byRank) forRows(t token, _ ptxgen.U32) token { return t }
 
-func (byRank) stagedRows(_ token, asked destination) destination { return asked }
-
-// sumWeights adds them in the order of the rows, one slot a lane, along with the first piece of the row.
-func (k byRank) sumWeights(s sum, from ptxgen.U32) {
-	k.If(k.Weighted().And(from.EqN(0)), func() {
-		acc := k.newAccumulator(s, 1)
-		k.batches(s, s.terms.weights.Ptr)(func(batch []term) {
-			weights := make([]ptxgen.F32, len(batch))
-			for i, t := range batch {
-				weights[i] = abi.As[ptxgen.U32](t.at).At(k.Lane()).LoadF32(ptxgen.When(t.there.And(k.InTopK())))
-			}
-			for i, t := range batch {
-				acc.add(t, func() []ptxgen.F32 { return weights[i : i+1] })
-			}
-		})
-		s.weights.At(k.Lane()).Ptr.Store(acc.total[0].Get(), ptxgen.When(k.InTopK()))
+// passWeights adds them in the order of the rows, one slot a lane.
+func (k byRank) passWeights(to output, t terms, _ ptxgen.Pred) {
+	const inFlight = 8
+	acc := k.newAccumulator(t, 1)
+	left := ptxgen.NewVar(t.active.Ballot())
+	k.Loop(func(done ptxgen.Exit) {
+		lanes := make([]ptxgen.U32, min(inFlight, k.Shape.TopK))
+		weights := make([]ptxgen.F32, len(lanes))
+		for i := range lanes {
+			lanes[i] = left.Get().TrailingZeros()
+			there := ptxgen.When(left.Get().NeN(0).And(k.InTopK()))
+			weights[i] = common.FromLane(t.weights, lanes[i]).At(k.Lane()).LoadF32(there)
+			left.Set(left.Get().And(left.Get().SubN(1)))
+		}
+		for i, lane := range lanes {
+			acc.add(lane, weights[i:i+1])
+		}
+		done.If(left.Get().EqN(0))
 	})
+	to.weights.At(k.Lane()).Ptr.Store(acc.total[0].Get(), ptxgen.When(k.InTopK()))
 }
 
-func (byRank) eachChainedRow(j copyJob, f func(copyJob)) { f(j) }
-
-func (byRank) takeGroups()                                          {}
-func (byRank) padGroups()                                           {}
-func (byRank) finishRows(warp.Copier)                               {}
-func (byRank) clearUnusedWeights(sum, abi.Route)                    {}
-func (byRank) passWeight(sum, abi.Words, ptxgen.Pred)               {}
-func (byRank) passRemoteWeights(sum, terms, abi.Route, destination) {}
-func (byRank) chainRows(_, _ destination, _ ptxgen.Global)          {}
+func (byRank) padGroups()                                              {}
+func (byRank) clearUnusedWeights(output, abi.Route)                    {}
+func (byRank) passRemoteWeights(output, terms, abi.Route, destination) {}

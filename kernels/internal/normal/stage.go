@@ -6,114 +6,105 @@ import (
 	"github.com/warpbell/warpbell/ptxgen/warp"
 )
 
-// stage is a worker's way to rows in ordinary memory, which only their own rank can touch. The worker has a slot in
-// its arena, and asks the copy warps of its peer blocks to copy between that slot and their rows.
+// stage is a worker's way to the copy warps of its peer blocks. It has staging slots in its arena, and asks them to copy
+// between a slot and their rows. A request takes one word of its inbox for each row, and each word gets an answer.
 type stage struct {
 	*kernel
-	number ptxgen.Var[ptxgen.U64] // of the last request
-	asked  ptxgen.Var[ptxgen.U32] // the local rank that this lane last asked, or abi.None
+	slot  ptxgen.Var[ptxgen.U32] // of the last request
+	asked []asked                // the last request, and then older ones that may be unanswered
 }
+
+// asked is a lane's part of a request: its word among the worker's answers or abi.None, and its number.
+type asked struct{ answer, number ptxgen.Var[ptxgen.U32] }
 
 func (k *kernel) newStage() stage {
-	return stage{kernel: k, number: ptxgen.NewVar(k.Epoch.ShlN(32)), asked: ptxgen.NewVar(k.U32(abi.None))}
-}
-
-// inbox is number i of this block's, in a rank's arena.
-func (k *kernel) inbox(arena ptxgen.Global, i ptxgen.U32) ptxgen.Global {
-	return k.mem.Arena.Inboxes.At(arena, k.Block().MulN(k.Shape.RanksPerNode*abi.WorkerWarps).Add(i))
-}
-
-// answer is where the rank with index local answers a worker.
-func (k *kernel) answer(arena ptxgen.Global, worker, local ptxgen.U32) abi.Global[ptxgen.U64] {
-	return k.mem.Arena.Answers.At(arena, k.workerIndex(worker).MulN(k.Shape.RanksPerNode).Add(local))
-}
-
-// stagedMessage is message i of a worker's slot.
-func (k *kernel) stagedMessage(arena ptxgen.Global, worker, i ptxgen.U32) ptxgen.Global {
-	return k.mem.Arena.Stages.At(arena, k.workerIndex(worker)).Index(i, k.staged.Bytes)
-}
-
-// message is message i of this worker's slot.
-func (s stage) message(i ptxgen.U32) ptxgen.Global { return s.stagedMessage(s.Arena, s.Warp, i) }
-
-// split parts the destinations on this rank, which the worker can reach itself, from those that need a copy warp.
-func (s stage) split(at destination) (own, others destination) {
-	own, others = at, at
-	own.active = at.active.And(at.local.Eq(s.Local))
-	others.active = at.active.Xor(own.active)
-	return own, others
-}
-
-// ask has the rank of each destination copy between message i and its row, from a byte of that on. With local
-// reduction it sums that many rows instead. The last request must have been answered.
-func (s stage) ask(at destination, i, from, rows ptxgen.U32) {
-	s.number.Set(s.number.Get().AddN(1))
-	s.asked.Set(ptxgen.Select(at.active, at.local, s.U32(abi.None)))
-	inbox := s.inbox(s.PeerArena(at.local, at.active), s.Local.MulN(abi.WorkerWarps).Add(s.Warp))
-	s.SyncWarp() // every lane's use of the slot, before each lane's release
-	s.If(at.active, func() {
-		abi.InboxJob.In(inbox).Store(abi.Quad{at.row, i, from, rows})
-		abi.InboxNumber.In(inbox).Store(s.number.Get(), ptxgen.Release(ptxgen.Sys)) // pairs with the acquire in serve
-	})
-}
-
-// await waits for the answers to the last request.
-func (s stage) await(w warp.Waiter) {
-	local := s.asked.Get()
-	s.Table.Unforced(func() { // copy warps wait for nobody
-		w.AtLeast(s.answer(s.Arena, s.Warp, local).Ptr, ptxgen.Sys, local.NeN(abi.None),
-			warp.Cause{Reason: abi.WaitCopy, Peer: s.RankOf(s.Node, local), Want: s.number.Get()})
-	})
-}
-
-// copyJob is a request in each active lane of a copy warp.
-type copyJob struct {
-	active          ptxgen.Pred
-	message         ptxgen.Global
-	row, from, rows ptxgen.U32
-}
-
-// newCopyWarpCopier gives a copy warp its share of half the shared memory. The other half is the workers' in
-// dispatch, and in combine serves as the L1 cache that their loads pass through.
-func (k *kernel) newCopyWarpCopier(largest int) warp.Copier {
-	return warp.NewCopier(k.Builder, k.Warp.SubN(abi.WorkerWarps), k.copyWarps, k.Shape.CopierBudget()/2, largest)
-}
-
-// serve is a copy warp's loop: it gives do the requests in its share of the block's inboxes, and answers them when do
-// returns. It has no deadline of its own, because warp 0 ends it when the call closes or fails.
-func (k *kernel) serve(do func(copyJob)) {
-	k.Comment("copy warp")
-	eachInbox := func(f func(i, bit ptxgen.U32, active ptxgen.Pred)) {
-		k.Across(k.Shape.RanksPerNode*abi.WorkerWarps/k.copyWarps, func(j ptxgen.U32, active ptxgen.Pred) {
-			f(j.MulN(k.copyWarps).Add(k.Warp.SubN(abi.WorkerWarps)), k.U32(1).Shl(j.DivN(ptxgen.WarpSize)), active)
-		})
+	s := stage{kernel: k, slot: ptxgen.NewVar(k.U32(0))}
+	for range k.openRequests {
+		s.asked = append(s.asked, asked{ptxgen.NewVar(k.U32(abi.None)), ptxgen.NewVar(k.U32(0))})
 	}
-	k.Loop(func(closed ptxgen.Exit) {
-		fresh := ptxgen.NewVar(k.U32(0))
-		k.Poll(func(work ptxgen.Exit) {
-			closed.If(k.closed.Load(ptxgen.Relaxed(ptxgen.CTA), k.ByLeader()).NeN(0).Any())
-			eachInbox(func(i, bit ptxgen.U32, active ptxgen.Pred) {
-				inbox := k.inbox(k.Arena, i)
-				served := abi.InboxServed.In(inbox).Load(ptxgen.When(active))
-				number := abi.InboxNumber.In(inbox).Load(ptxgen.Acquire(ptxgen.Sys), ptxgen.When(active))
-				fresh.Set(fresh.Get().Or(bit.Mul(number.Gt(served).U32())))
-			})
-			work.If(fresh.Get().NeN(0).Any())
-		})
-		k.SyncWarp()         // each lane's acquire, before the whole warp touches that worker's slot
-		k.FenceAsyncGlobal() // and before TMA does
+	return s
+}
 
-		eachInbox(func(i, bit ptxgen.U32, _ ptxgen.Pred) {
-			asked := fresh.Get().And(bit).NeN(0)
-			inbox, when := k.inbox(k.Arena, i), ptxgen.When(asked)
-			worker := i.RemN(abi.WorkerWarps)
-			peer := k.PeerArena(i.DivN(abi.WorkerWarps), asked)
-			job := abi.InboxJob.In(inbox).Load(when)
-			number := abi.InboxNumber.In(inbox).Load(when)
-			message := k.stagedMessage(peer, worker, job[1])
-			do(copyJob{active: asked, message: message, row: job[0], from: job[2], rows: job[3]})
-			abi.InboxServed.In(inbox).Store(number, when)
-			k.answer(peer, worker, k.Local).Store(number, ptxgen.Release(ptxgen.Sys), when) // pairs with await
+// A block has an inbox for each worker of each peer block. Copy warps take them in turn, and neighbours differ in their
+// rank, so the work is even also where only the first workers, or only one rank's, have any.
+
+// inboxOf numbers that of a worker of a local rank.
+func (k *kernel) inboxOf(worker, local ptxgen.U32) ptxgen.U32 {
+	return worker.MulN(k.Shape.RanksPerNode).Add(local.Add(worker).RemN(k.Shape.RanksPerNode))
+}
+
+// ownerOf is the reverse.
+func (k *kernel) ownerOf(inbox ptxgen.U32) (worker, local ptxgen.U32) {
+	worker = inbox.DivN(k.Shape.RanksPerNode)
+	return worker, inbox.Sub(worker).RemN(k.Shape.RanksPerNode)
+}
+
+// inboxWord numbers a word of one of this block's inboxes, among a rank's requests. The words that a copy warp polls are
+// neighbours, because each line that it loads takes a turn from the SM's stores.
+func (k *kernel) inboxWord(inbox, word ptxgen.U32) ptxgen.U32 {
+	inboxes := k.Shape.RanksPerNode * abi.WorkerWarps
+	place := inbox.RemN(abi.MaxCopyWarps).MulN(inboxes / abi.MaxCopyWarps).Add(inbox.DivN(abi.MaxCopyWarps))
+	return k.Block().MulN(k.Shape.InboxWords()).Add(word).MulN(inboxes).Add(place)
+}
+
+// answers is those of a worker, by local rank and word of the inbox there.
+func (k *kernel) answers(arena ptxgen.Global, worker ptxgen.U32) abi.Words {
+	return k.mem.Arena.Answers.At(arena, k.workerIndex(worker).MulN(k.Shape.RanksPerNode*k.Shape.InboxWords()))
+}
+
+// stagingSlot is one of a worker's.
+func (k *kernel) stagingSlot(arena ptxgen.Global, worker, slot ptxgen.U32) ptxgen.Global {
+	return k.mem.Arena.Stages.At(arena, k.workerIndex(worker).MulN(abi.StagingSlots).Add(slot))
+}
+
+// current is the staging slot of the last request, or the one that nextSlot has made free for the next.
+func (s stage) current() ptxgen.Global { return s.stagingSlot(s.Arena, s.Warp, s.slot.Get()) }
+
+// split parts the destinations on this rank, which the worker can reach itself, from those on others.
+func (k *kernel) split(at destination) (own, others destination) {
+	here := at.local.Eq(k.Local)
+	return at.where(here), at.where(here.Not())
+}
+
+// nextSlot goes on to the staging slot that was used longest ago, and waits until the oldest request is answered.
+func (s stage) nextSlot(w warp.Waiter) {
+	s.slot.Set(s.slot.Get().AddN(1).RemN(s.stagingSlots))
+	newest, oldest := s.asked[0], s.asked[len(s.asked)-1]
+	answer, number := oldest.answer.Get(), oldest.number.Get()
+	oldest.answer.Set(newest.answer.Get())
+	oldest.number.Set(newest.number.Get())
+	newest.answer.Set(answer)
+	newest.number.Set(number)
+
+	waits := answer.NeN(abi.None)
+	peer := s.RankOf(s.Node, answer.DivN(s.Shape.InboxWords()))
+	s.Table.Unforced(func() { // copy warps wait for nobody
+		w.Until(func() (ptxgen.Pred, warp.Cause) {
+			seen := s.answers(s.Arena, s.Warp).At(answer).Load(ptxgen.Acquire(ptxgen.Sys), ptxgen.When(waits))
+			return waits.And(seen.Ne(number)), warp.Cause{Reason: abi.WaitCopy, Peer: peer, Want: number.U64(), Seen: seen.U64()}
 		})
 	})
+}
+
+// awaitAll waits until every request is answered.
+func (s stage) awaitAll(w warp.Waiter) {
+	s.For(s.U32(0), s.U32(len(s.asked)), s.U32(1), func(ptxgen.U32) { s.nextSlot(w) })
+}
+
+// ask sends a request for each destination, about the current slot. It needs a release only if the worker has written
+// for the copy warps to read.
+func (s stage) ask(at destination, order ptxgen.Access, index, piece ptxgen.U32) {
+	r, last := s.runsOf(at), s.asked[0]
+	word := s.slot.Get().RemN(s.openRequests).MulN(s.Shape.RowsOnARank()).Add(r.ordinal)
+	answer := at.local.MulN(s.Shape.InboxWords()).Add(word)
+	again := answer.Eq(last.answer.Get()) // and then its number need not be loaded
+	answered := s.answers(s.Arena, s.Warp).At(answer).Load(ptxgen.Relaxed(ptxgen.Sys), ptxgen.When(at.active.And(again.Not())))
+	number := abi.NextNumber(ptxgen.Select(again, last.number.Get(), answered))
+	last.answer.Set(ptxgen.Select(at.active, answer, s.U32(abi.None)))
+	last.number.Set(number)
+
+	request := abi.Request{Number: number, Row: at.row, Rows: r.rows, Slot: s.slot.Get(), Index: index, Piece: piece}
+	inbox := s.mem.Arena.Requests.At(s.PeerArena(at.local, at.active), s.inboxWord(s.inboxOf(s.Warp, s.Local), word))
+	s.SyncWarp()                                               // every lane's use of the slot, before each lane's request
+	inbox.Store(request.Word(), order, ptxgen.When(at.active)) // pairs with the acquire in loadRequest
 }

@@ -11,21 +11,11 @@ import (
 type token struct {
 	row   ptxgen.Global
 	route abi.Route
-	// A lane has these for a top-k slot. In the expanded layout it has them for its entry of the route, which names the
-	// expert already, so that word carries the entry's row from a worker to a copy warp.
+	// A lane has these for a top-k slot. In the expanded layout it has the weight for its entry of the route, which
+	// names the expert already.
 	expert, weight ptxgen.U32
 	scales         common.Scales
 	source         ptxgen.U32 // as in a message, if the kernel writes sources
-}
-
-func (k *kernel) loadToken(row ptxgen.Global, r abi.Route, experts, weights abi.Words, scales scaleRow) token {
-	return token{
-		row:    row,
-		route:  r,
-		expert: experts.At(k.Lane()).Load(ptxgen.When(k.InTopK())),
-		weight: weights.At(k.Lane()).Load(ptxgen.When(k.InTopK().And(k.Weighted()))),
-		scales: k.loadScales(scales),
-	}
 }
 
 // writesSources reports whether the kernel can write where each row came from.
@@ -41,8 +31,13 @@ func (k *kernel) storeSource(t token, at destination, to abi.RowTensors) {
 
 // ownToken reads one of the caller's tokens.
 func (k *kernel) ownToken(index ptxgen.U32, r abi.Route) token {
-	t := k.loadToken(k.TokenData.Index(index, k.msg.RowBytes), r, k.mem.Handle.Experts.At(k.Handle, index),
-		k.TokenWeights.Row(index, k.Shape.TopK), k.scalesOf(k.TokenScales, k.TokenStrides, index))
+	t := token{
+		row:    k.TokenData.Index(index, k.msg.RowBytes),
+		route:  r,
+		expert: k.mem.Handle.Experts.At(k.Handle, index).At(k.Lane()).Load(ptxgen.When(k.InTopK())),
+		weight: k.TokenWeights.Row(index, k.Shape.TopK).At(k.Lane()).Load(ptxgen.When(k.InTopK().And(k.Weighted()))),
+		scales: k.loadScales(k.scalesOf(k.TokenScales, k.TokenStrides, index)),
+	}
 	t.weight = k.layout.laneWeight(t)
 	if k.writesSources() {
 		t.source = k.Rank.ShlN(abi.SourceTokenBits).Or(index)
@@ -51,12 +46,29 @@ func (k *kernel) ownToken(index ptxgen.U32, r abi.Route) token {
 }
 
 // tokenIn reads the token in a message.
-func (k *kernel) tokenIn(at ptxgen.Global) token {
-	m := k.msg
-	t := k.loadToken(at, k.loadRoute(m.Route.In(at)), m.Experts.In(at), m.Weights.In(at), scaleRow{first: m.Scales.In(at)})
-	if k.writesSources() {
-		t.source = m.Source.In(at).Load()
+func (k *kernel) tokenIn(message ptxgen.Global) token {
+	t := tailOf(k, message)
+	t.row = message
+	return t
+}
+
+// tailOf reads all of a message but its row.
+func tailOf[A ptxgen.Address](k *kernel, message ptxgen.Ptr[A]) token {
+	load := func(field abi.Array[ptxgen.U32], i ptxgen.U32, how ...ptxgen.Access) ptxgen.U32 {
+		return abi.As[ptxgen.U32](message.AddN(field.Start)).At(i).Load(how...)
 	}
+	m, inTopK := k.msg, ptxgen.When(k.InTopK())
+	t := token{
+		expert: load(m.Experts, k.Lane(), inTopK),
+		weight: load(m.Weights, k.Lane(), ptxgen.When(k.InTopK().And(k.Weighted()))),
+	}
+	k.EachScale(func(i int, _ ptxgen.U64, inside ptxgen.Access) {
+		t.scales = append(t.scales, load(m.Scales, k.Lane().AddN(i*ptxgen.WarpSize), inside))
+	})
+	if k.writesSources() {
+		t.source = load(m.Source, k.U32(0))
+	}
+	t.route = abi.Route{Bins: k.bins, Entry: k.OrNone(load(m.Route, k.Lane(), inTopK))}
 	return t
 }
 
@@ -64,6 +76,8 @@ func (k *kernel) tokenIn(at ptxgen.Global) token {
 type sink struct {
 	active ptxgen.Pred
 	data   ptxgen.Global
+	// reread holds where this call reads the place again. Other places should leave the L2 cache to those.
+	reread ptxgen.Pred
 	// byWarp stores all but the row's data for one lane's place, with the whole warp.
 	byWarp func(t token, lane ptxgen.U32)
 	// byLane stores what each lane has for its own place. Either may be nil.
@@ -72,7 +86,7 @@ type sink struct {
 
 // toMessages is the sink of a message in each active lane.
 func (k *kernel) toMessages(active ptxgen.Pred, at ptxgen.Global) sink {
-	return sink{active: active, data: at, byWarp: func(t token, lane ptxgen.U32) {
+	return sink{active: active, data: at, reread: active, byWarp: func(t token, lane ptxgen.U32) {
 		message := warp.PtrFrom(at, lane)
 		mine := abi.As[ptxgen.U32](message).At(k.Lane()).Ptr
 		inTopK := ptxgen.When(k.InTopK())
@@ -88,19 +102,35 @@ func (k *kernel) toMessages(active ptxgen.Pred, at ptxgen.Global) sink {
 
 // deliver reads a token's row once and writes the token to every sink. No two sinks are active in one lane.
 func (k *kernel) deliver(c warp.Copier, t token, sinks ...sink) {
-	active, data := sinks[0].active, sinks[0].data
+	transfer := warp.Transfer{Src: t.row, Bytes: k.U32(k.msg.RowBytes), Dst: sinks[0].data, Active: sinks[0].active}
+	reread := sinks[0].reread
 	for _, s := range sinks[1:] {
-		active = active.Or(s.active)
-		data = common.Choose(s.active, s.data, data)
+		transfer.Active = transfer.Active.Or(s.active)
+		transfer.Dst = common.Choose(s.active, s.data, transfer.Dst)
+		reread = reread.Or(s.reread)
 	}
-	k.FanOut(c, t.row, k.msg.RowBytes, active, data, func() {
+	if k.copyWarps > 0 {
+		transfer.Once, transfer.Streams = true, new(reread.Not())
+	}
+	transfer.Meanwhile = func() {
 		for _, s := range sinks {
-			if s.byWarp != nil {
-				k.EachLane(s.active, func(lane ptxgen.U32) { s.byWarp(t, lane) })
-			}
-			if s.byLane != nil {
-				s.byLane(t)
-			}
+			k.storeTail(t, s)
 		}
-	})
+	}
+	if k.msg.RowBytes%ptxgen.BulkAlign == 0 {
+		c.FanOut(transfer)
+		return
+	}
+	k.FanOutByRegisters(t.row, k.msg.RowBytes, transfer.Active, transfer.Dst)
+	transfer.Meanwhile()
+}
+
+// storeTail writes all of a token but its row.
+func (k *kernel) storeTail(t token, s sink) {
+	if s.byWarp != nil {
+		k.EachLane(s.active, func(lane ptxgen.U32) { s.byWarp(t, lane) })
+	}
+	if s.byLane != nil {
+		s.byLane(t)
+	}
 }

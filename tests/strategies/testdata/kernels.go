@@ -38,8 +38,8 @@ func (k *kernel) takeMore(r ring, gateOf func(ring) gate, first, end ptxgen.U32,
 	return upTo.FromLaneN(ptxgen.WarpSize - 1)
 }
 
-// zeroRings starts every ring's counts afresh, if that is what is planted. It is safe once every node has been heard
-// in this call, and so has drained its queues.
+// zeroRings has dispatch start every ring's counts afresh, if that is what is planted. With one block it is safe once
+// every node has been heard in this call, and so has drained its queues, if the nodes then swap verdicts.
 func (k *kernel) zeroRings(when string) {
 	if !planted(when) {
 		return
@@ -47,7 +47,7 @@ func (k *kernel) zeroRings(when string) {
 	warp.Across(k.Builder, k.Shape.Channels()*k.Shape.Nodes, func(i ptxgen.U32, inside ptxgen.Pred) {
 		state := k.mem.Arena.Rings.At(k.Arena, i)
 		for _, count := range []abi.Global[ptxgen.U64]{abi.RingSent.In(state), abi.RingTaken.In(state), k.mem.Window.Full.At(k.Window, i), k.mem.Window.Credits.At(k.Window, i)} {
-			count.Store(k.U64(0), ptxgen.Relaxed(ptxgen.Sys), ptxgen.When(inside))
+			count.Store(k.U64(0), ptxgen.Relaxed(ptxgen.Sys), ptxgen.When(inside.And(k.Warp.EqN(0))))
 		}
 	})
 	k.SyncWarp()
