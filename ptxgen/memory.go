@@ -124,7 +124,3 @@ func (p Ptr[A]) StoreVec(vec []U32, how ...Access) {
 	}
 	p.access(ir.Instr{Op: ir.OpStore, Type: ir.U32}, 0, how, src...)
 }
-
-// Discard drops the line of the L2 cache that starts at line, so that data which has been read for the last time is not
-// written back to memory. It counts as a weak store of undefined bytes to all [ir.LineBytes].
-func (b *Builder) Discard(line Global) { b.emit(ir.Instr{Op: ir.OpDiscard}, line.Addr().value) }

@@ -115,13 +115,9 @@ func (l *lowering) block(s *ir.Block) {
 // any lane, which is harmless in a register's first write: a lane that is idle then stays idle for as long as the
 // register is visible. A later or guarded write goes by way of a new register and a move.
 func (l *lowering) instr(in *ir.Instr) {
-	if in.Op == ir.OpDiscard {
-		l.discard(in)
-		return
-	}
 	for _, d := range in.Dst {
 		if !l.written[d] && in.Guard != ir.NoReg {
-			l.move(d, poisoned, ir.NoReg)
+			l.move(d, ir.Operand{Imm: poison * 0x0101010101010101}, ir.NoReg)
 			l.written[d] = true
 		}
 	}
@@ -135,19 +131,6 @@ func (l *lowering) instr(in *ir.Instr) {
 	l.emit(handlerFor(in), in)
 	for _, d := range in.Dst {
 		l.written[d] = true
-	}
-}
-
-var poisoned = ir.Operand{Imm: poison * 0x0101010101010101}
-
-// discard fills a line with poison.
-func (l *lowering) discard(in *ir.Instr) {
-	const pairBytes = 16
-	for offset := int32(0); offset < ir.LineBytes; offset += pairBytes {
-		l.instr(&ir.Instr{
-			Op: ir.OpStore, Type: ir.U64, Src: []ir.Operand{in.Src[0], poisoned, poisoned},
-			Offset: offset, Guard: in.Guard, Pos: in.Pos,
-		})
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"testing"
 	"time"
 
@@ -12,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warpbell/warpbell/ptxgen"
-	"github.com/warpbell/warpbell/ptxgen/ir"
 )
 
 // outcomes is the set of the first words that a racy kernel leaves, over many seeds.
@@ -82,14 +80,6 @@ func TestSeedsStartStreamsInEitherOrder(t *testing.T) {
 }
 
 const poisoned = 0x7F7F7F7F
-
-func TestADiscardedLineIsPoison(t *testing.T) {
-	const words = ir.LineBytes / 4
-	r := lone(t, 1)
-	p := r.alloc(2 * ir.LineBytes)
-	r.launch(build(1, func(b *ptxgen.Builder, p ptxgen.Global) { b.Discard(p) }), 1, p)
-	require.Equal(t, append(slices.Repeat([]uint32{poisoned}, words), make([]uint32, words)...), r.words(p, 2*words))
-}
 
 func TestSharedMemoryStartsAsPoisonOnEveryLaunch(t *testing.T) {
 	const size = 20 << 10

@@ -64,14 +64,7 @@ const (
 	OpBulkCommit // closes the lane's open group
 	OpBulkWait   // waits until at most N of the lane's groups are unfinished
 	OpBulkRead   // waits until at most N of the lane's groups still read their source
-
-	// OpDiscard is a weak store of undefined bytes to the [LineBytes] at global a. The L2 cache drops the line, and so
-	// never writes it back.
-	OpDiscard
 )
-
-// LineBytes is the size and the alignment of a line of the L2 cache.
-const LineBytes = 128
 
 // Cooperation. All 32 lanes of a warp run these together, unguarded; OpSleep is free of that rule.
 const (

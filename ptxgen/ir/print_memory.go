@@ -43,8 +43,6 @@ func (p *printer) memory(in *Instr, f form) {
 		p.emit(in.Guard, "cp.async.bulk.wait_group", strconv.Itoa(in.N))
 	case OpBulkRead:
 		p.emit(in.Guard, "cp.async.bulk.wait_group.read", strconv.Itoa(in.N))
-	case OpDiscard:
-		p.emit(in.Guard, "discard.global.L2", at(0), strconv.Itoa(LineBytes))
 	}
 }
 

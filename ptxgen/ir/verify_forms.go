@@ -66,7 +66,6 @@ var forms = map[Op]form{
 	OpBulkCommit:      {"bulk commit", nil, nil, nil},
 	OpBulkWait:        {"bulk wait", nil, nil, nil},
 	OpBulkRead:        {"bulk wait for reads", nil, nil, nil},
-	OpDiscard:         {"discard", nil, nil, []Type{U64}},
 
 	OpShuffle:   {"shuffle", []Type{U32, S32, F32}, one, []Type{own, U32}},
 	OpBallot:    {"ballot", nil, []Type{U32}, []Type{Pred}},

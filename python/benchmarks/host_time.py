@@ -16,19 +16,22 @@ import warpbell
 from warpbell import deep_ep
 
 CALLS = 50  # in a round: far fewer than would fill the driver's queue
+WARM_UP = 25  # calls before those, because the host has slept while the last round's ran
 
 
 def microseconds(call, rounds):
-    """The mean time of a call in each round, without the first."""
+    """The mean time of a call in each round."""
     means = []
-    for _ in range(rounds + 1):
+    for _ in range(rounds):
         torch.cuda.synchronize()
         dist.barrier()
+        for _ in range(WARM_UP):
+            call()
         start = time.perf_counter()
         for _ in range(CALLS):
             call()
         means.append((time.perf_counter() - start) / CALLS * 1e6)
-    return means[1:]
+    return means
 
 
 def stand_in_calls(config, x, indices, weights):
@@ -78,7 +81,7 @@ def measure(buffer, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=41)
+    parser.add_argument("--rounds", type=int, default=9)
     rounds = parser.parse_args().rounds
     dist.init_process_group("gloo")
     torch.cuda.set_device(dist.get_rank() % torch.cuda.device_count())

@@ -18,6 +18,9 @@ from ._errors import ConfigError, Error
 from ._group import Group
 from ._registered import Registered
 
+Allocator = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
+_empty_on_current_card: Allocator = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+
 
 class RowSize(NamedTuple):
     """A format with a scaling, as the library numbers them, and the size of such a row."""
@@ -57,14 +60,28 @@ class Core:
         #: What each call in flight uses, by its batch's id.
         self.in_flight: dict[int, object] = {}
 
+        #: What low-latency dispatch has worked out, by format and scaling.
+        self.low_plans: dict[tuple[Format, Scaling], Any] = {}
+
         self.on_card = self.device.type == "cuda"
+        self._index = self.device.index
         #: Calls a function of the library that queues work. The emulator does that work before it returns.
         self.queue: Callable[..., Any] = _library.call if self.on_card else group._call_aside
 
     def stream(self) -> int:
         """The device's current stream, as the library takes it."""
         # The public torch.cuda.current_stream takes microseconds. Code that torch.compile generates calls this too.
-        return torch._C._cuda_getCurrentRawStream(self.device.index) if self.on_card else 0
+        return torch._C._cuda_getCurrentRawStream(self._index) if self.on_card else 0
+
+    def allocator(self) -> Allocator:
+        """A function that makes an uninitialised tensor on the device."""
+        # This too is what torch.compile uses. It takes less than half the time of torch.empty, but no device.
+        if self.on_card and torch._C._cuda_getDevice() == self._index:
+            return _empty_on_current_card
+        return self._empty
+
+    def _empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        return torch.empty_strided(shape, strides, dtype=dtype, device=self.device)
 
     def row_size(self, format: Format, scaling: Scaling = "plain") -> RowSize:
         """Raises ValueError for a format that the buffer does not carry."""
@@ -144,13 +161,13 @@ class Routed:
 
     __slots__ = ("_dead", "_stream", "core", "id", "memory", "tokens")
 
-    def __init__(self, core: Core, dead: list[int], size: int, tokens: int, stream: int) -> None:
+    def __init__(self, core: Core, dead: list[int], memory: torch.Tensor, tokens: int, stream: int) -> None:
         self.id = 0
         self._dead = dead
         self._stream = stream
         self.core = core
         self.tokens = tokens
-        self.memory = torch.empty(size, dtype=torch.uint8, device=core.device)
+        self.memory = memory
 
     def __del__(self) -> None:
         if self.id:

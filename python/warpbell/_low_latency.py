@@ -15,7 +15,7 @@ import torch
 from . import _abi, _config
 from ._config import Format, Scaling
 from ._core import Core, Routed, take_dead
-from ._tensors import ABSENT, BF16, FLOAT32, INDICES, INT64, checked, length, optional, span
+from ._tensors import ABSENT, BF16, FLOAT32, INDICES, INT64, Form, checked, length, optional, span
 
 # Every field of the two structs has 8 bytes, and packing them takes a fraction of what ctypes' constructors do.
 _DISPATCH = struct.Struct(f"{ctypes.sizeof(_abi.LowDispatchArgs) // 8}Q")
@@ -40,6 +40,35 @@ class ExpertRows(NamedTuple):
     #: int32 [L, N, 2]: each row's rank and token, if they were asked for.
     sources: torch.Tensor | None
     batch: MicroBatch
+
+
+class _Plan(NamedTuple):
+    """All of a dispatch that depends only on its format and scaling."""
+
+    format: int
+    scaling: int
+    memory: Form
+    counts: Form
+    rows: Form
+    scales: Form | None
+
+
+def _new_plan(core: Core, format: Format, scaling: Scaling) -> _Plan:
+    size, experts = core.row_size(format, scaling), core.local_experts
+    room = core.group.size * core.config.low_latency_tokens
+    scales = None
+    if words := size.scale_words:
+        dtype = torch.float32 if format == "fp8" and scaling != "ue8m0" else torch.int32
+        scales = Form((experts, room, words), (words * room, 1, room), dtype)
+    plan = core.low_plans[format, scaling] = _Plan(
+        size.format,
+        size.scaling,
+        memory=Form.dense(torch.uint8, core.batch_bytes),
+        counts=Form.dense(torch.int32, experts),
+        rows=Form.dense(_config.ROW_DTYPES[format][0], experts, room, size.elements),
+        scales=scales,
+    )
+    return plan
 
 
 def dispatch(
@@ -71,8 +100,8 @@ def dispatch(
         stream: Runs the call in place of the current stream, which still owns the outputs. The caller then orders the
             two, and keeps the call's tensors and the batch's memory alive.
     """
-    config, device, experts = core.config, core.device, core.local_experts
-    format_code, scaling_code, elements, words = core.row_size(format, scaling)
+    config, device = core.config, core.device
+    plan: _Plan = core.low_plans.get((format, scaling)) or _new_plan(core, format, scaling)
     n = length("x", x)
     x_span = checked("x", x, BF16, (n, config.hidden), device)
     index_span = checked("indices", indices, INDICES, (n, config.top_k), device)
@@ -84,24 +113,19 @@ def dispatch(
     if sources and not config.row_sources:
         raise ValueError("the rows' sources need Config.row_sources")
 
-    room = core.group.size * config.low_latency_tokens
-    current = core.stream()
-    batch = MicroBatch(core, core.dead_batches, core.batch_bytes, n, current)
-    rows = torch.empty(experts, room, elements, dtype=_config.ROW_DTYPES[format][0], device=device)
-    counts = torch.empty(experts, dtype=torch.int32, device=device)
-    row_sources = torch.empty(experts, room, 2, dtype=torch.int32, device=device) if sources else None
-    scales = None
-    if words:
-        dtype = torch.float32 if format == "fp8" and scaling != "ue8m0" else torch.int32
-        scales = torch.empty_strided((experts, room, words), (words * room, 1, room), dtype=dtype, device=device)
+    current, empty = core.stream(), core.allocator()
+    memory, counts, rows = empty(*plan.memory), empty(*plan.counts), empty(*plan.rows)
+    scales = empty(*plan.scales) if plan.scales else None
+    row_sources = empty(*Form.dense(torch.int32, *plan.rows.shape[:2], 2)) if sources else None
+    batch = MicroBatch(core, core.dead_batches, memory, n, current)
     packed = _DISPATCH.pack(
         _DISPATCH.size,
         stream or current,
-        batch.memory.data_ptr(),
+        memory.data_ptr(),
         core.batch_bytes,
         send_only,
-        format_code,
-        scaling_code,
+        plan.format,
+        plan.scaling,
         n,
         indices.itemsize,
         *index_span,
@@ -111,7 +135,7 @@ def dispatch(
         *span(scales),
         *span(counts),
         *span(row_sources),
-        *optional("rows_per_expert", rows_per_expert, INT64, (experts,), device),
+        *optional("rows_per_expert", rows_per_expert, INT64, plan.counts.shape, device),
         *optional("wait_per_rank", wait_per_rank, INT64, (core.group.size,), device),
     )
     made = take_dead(core.dead_batches)
@@ -151,7 +175,7 @@ def combine(
     config, device, n = core.config, core.device, batch.tokens
     room = core.group.size * config.low_latency_tokens
     if out is None:
-        out = torch.empty(n, config.hidden, dtype=torch.bfloat16, device=device)
+        out = core.allocator()((n, config.hidden), (config.hidden, 1), torch.bfloat16)
         out_span = span(out)
     else:
         out_span = checked("out", out, BF16, (n, config.hidden), device)

@@ -103,7 +103,8 @@ def layout(
     room = max(n, most_tokens) if core.group.nodes > 1 else n
     expanded = _expanded(core, expanded)
     stream = core.stream()
-    handle = Handle(core, core.dead_handles, _library.number("handle_bytes", core.id, room, expanded), n, stream)
+    size = _library.number("handle_bytes", core.id, room, expanded)
+    handle = Handle(core, core.dead_handles, torch.empty(size, dtype=torch.uint8, device=core.device), n, stream)
     handle.alignment = alignment
     handle.expanded = expanded
     handle.room = room

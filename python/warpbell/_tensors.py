@@ -1,7 +1,9 @@
 """Checks of tensors, and their descriptions for the library. A card cannot check an address, so nothing unchecked
 may reach it."""
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -17,6 +19,18 @@ FLOAT32 = (torch.float32,)
 INT32 = (torch.int32,)
 INT64 = (torch.int64,)
 INDICES = (torch.int64, torch.int32)
+
+
+class Form(NamedTuple):
+    """What `Core.allocator` takes to make a tensor."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+
+    @classmethod
+    def dense(cls, dtype: torch.dtype, *shape: int) -> "Form":
+        return cls(shape, tuple(math.prod(shape[i + 1 :]) for i in range(len(shape))), dtype)
 
 
 def span(tensor: torch.Tensor | None) -> Span:

@@ -176,22 +176,3 @@ func atomics[T uint32 | uint64, A ptxgen.Address](k *kernel, cells ptxgen.Ptr[A]
 	check("tickets", load(mine), func(t thread) T { return T(t.inBlock) })
 	k.SyncBlock()
 }
-
-// What a discarded line holds is undefined. The line after it keeps its bytes, and it takes new ones.
-func discard(k *kernel) {
-	const pairBytes = 2 * ir.LineBytes
-	first := k.scratch.Index(k.id.Sub(k.Lane()), scratchBytes).Addr()
-	line := ptxgen.GlobalAt(first.AddN(ir.LineBytes - 1).DivN(ir.LineBytes).MulN(ir.LineBytes))
-	mine := line.Index(k.Lane(), pairBytes/ptxgen.WarpSize)
-	inFirst := k.Lane().LtN(ptxgen.WarpSize / 2)
-	mine.Store(k.x)
-	k.Fence(ptxgen.GPU)
-	k.SyncWarp()
-	k.If(k.Lane().EqN(0), func() { k.Discard(line) })
-	k.Fence(ptxgen.GPU)
-	k.SyncWarp()
-	mine.Store(k.y, ptxgen.When(inFirst))
-	k.check("after", mine.LoadU64(ptxgen.Relaxed(ptxgen.GPU)), func(t thread) uint64 {
-		return pick(t.inBlock%ptxgen.WarpSize < ptxgen.WarpSize/2, t.y, t.x)
-	})
-}

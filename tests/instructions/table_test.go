@@ -40,7 +40,6 @@ var table = []testCase{
 	{name: "polls_between_blocks", rows: noise(4 * 64), body: pollsBetweenBlocks},
 	{name: "mbarriers", rows: noise(2 * 64), body: mbarriers},
 	{name: "bulk_copies", rows: noise(2 * 64), body: bulkCopies},
-	{name: "discard", rows: noise(64), body: discard},
 	{name: "empty_bulk_copies", rows: noise(64), body: emptyBulkCopies},
 }
 
