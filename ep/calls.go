@@ -37,7 +37,8 @@ func (b *Buffer) Layout(s gpu.Stream, h *Handle, r Routing) error {
 	call.Claimed = claimedTokens(r)
 	b.expect(&h.slot, batchSize{call.Tokens, call.Claimed})
 	b.args = call.AppendArgs(b.args[:0])
-	if err := s.Launch(b.launch(b.variantFor(h, abi.LayoutCount))); err != nil || call.Tokens < b.shape.OneLaunchBelow() {
+	err := s.Launch(b.launch(b.variantFor(h, abi.LayoutCount)))
+	if err != nil || call.Tokens < b.shape.OneLaunchBelow() {
 		return b.fail(err)
 	}
 	return b.fail(s.Launch(b.launch(b.variantFor(h, abi.LayoutPlace))))

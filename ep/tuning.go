@@ -15,7 +15,8 @@ import (
 const (
 	defaultSMs         = 16
 	defaultEmulatedSMs = 2
-	minPieceBytes      = 3584 // below this, asking for a piece costs more than moving it
+	// minStagedBytes is of a block, at once. With less, waiting for the pieces costs more than the cache saves.
+	minStagedBytes = 448 << 10
 )
 
 // card is a GPU, with the number of ranks that one process runs on it. Defaults are those of the card that has the
@@ -67,12 +68,10 @@ func chooseCacheBytes(cards []card) (least int) {
 	return least
 }
 
-// choosePieceBytes lets the staged pieces stay in the L2 cache. Slots are in use for only part of the time, and seldom
-// full.
+// choosePieceBytes lets the staged pieces stay in the L2 cache, as far as that pays.
 func choosePieceBytes(s abi.Shape) int {
 	pieces := s.StagingWorkers() * min(s.FanOut(), abi.CeilDiv(s.TopK, s.Nodes))
-	size := min(s.MaxPieceBytes(), max(minPieceBytes, s.BlockCacheBytes()/pieces*5/4))
-	return size
+	return min(s.MaxPieceBytes(), max(minStagedBytes, s.BlockCacheBytes()/8*5)/pieces)
 }
 
 // checkResident refuses ranks that could not all run at once, because they would wait for each other in vain.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"reflect"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -56,6 +57,26 @@ func TestGenerateRefusesWhatTheShapeLacks(t *testing.T) {
 	assert.ErrorContains(t, err, "the cap on tokens is 0")
 	assert.Zero(t, kernels.Shape{}.Network(0))
 	assert.Zero(t, kernels.Shape{}.LocalExperts())
+}
+
+// The handshake's tables and the longest tail of a message leave the pipelines the least room.
+func TestTheLargestTablesFitTheSmallestSharedMemory(t *testing.T) {
+	const sharedBytes = 99 << 10
+	config := ep.Config{
+		MaxTokens: 1, Hidden: 32768, Experts: 4096, TopK: 32, Expanded: true, LocalReduce: true, RowSources: true,
+		LowLatency: ep.LowLatencyConfig{MaxTokens: 1}, PeerLatency: time.Microsecond,
+	}
+	for _, ranks := range []int{1, 64} {
+		shape, err := config.Shape(1, ranks, gpu.Info{SharedBytes: sharedBytes})
+		require.NoError(t, err)
+		for _, v := range shape.Variants() {
+			if v.Format == ep.BF16.String() || v.Format == ep.NVFP4.String() {
+				kernel, err := kernels.Generate(shape, v)
+				require.NoError(t, err)
+				assert.LessOrEqual(t, kernel.SharedBytes, sharedBytes, "%v on %d ranks", v, ranks)
+			}
+		}
+	}
 }
 
 // Shape's fields are copied by hand, here and in package ep. A new one must go into both copies.

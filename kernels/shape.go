@@ -30,8 +30,8 @@ type Shape struct {
 	// SharedBytes is the shared memory of a block on the job's smallest GPU, if that is less than sm_90's 227 KiB.
 	// Otherwise it is zero.
 	SharedBytes int
-	// CacheBytes is a rank's share of the L2 cache, on the card where that is least. The kernels stage no more rows at a
-	// time than stay in it. Zero sets no limit.
+	// CacheBytes is a rank's share of the L2 cache, on the card where that is least. The kernels stage no more rows at
+	// a time than stay in it. Zero sets no limit.
 	CacheBytes int
 	// PeerLatency, if not zero, is the modelled round trip to the memory of another rank of the node.
 	PeerLatency time.Duration

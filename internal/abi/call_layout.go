@@ -20,8 +20,8 @@ type LayoutCall struct {
 	Verdict         Verdict // the host's own; Tokens is 0 if it is a refusal
 }
 
-// OneLaunchBelow is the number of tokens from which layout needs its second kernel. Below it each block counts the whole
-// batch, if it has room for those counters, in less time than a launch takes.
+// OneLaunchBelow is the number of tokens from which layout needs its second kernel. Below it each block counts the
+// whole batch, if it has room for those counters, in less time than a launch takes.
 func (s Shape) OneLaunchBelow() int {
 	const rounds, mostCounters = 4, 2048
 	if s.Ranks()+s.Nodes+s.Experts > mostCounters {

@@ -140,8 +140,9 @@ type LowHandle struct {
 	Claim   Array[Pair]       // as in a [Handle]
 	Experts Array[ptxgen.U32] // [token][top-k] its indices
 	Rows    Array[ptxgen.U32] // [source] how many came from there
-	// List is [source][row from there]: its index in the output, then its return slot. With LocalReduce, one of a token's
-	// rows here has the token's row of Terms<<TermsBits | its number of terms for an index, and the others have 0.
+	// List is [source][row from there]: its index in the output, then its return slot. With LocalReduce, one of a
+	// token's rows here has the token's row of Terms<<TermsBits | its number of terms for an index, and the others have
+	// 0.
 	List Array[Pair]
 	// Terms is [source][token][top-k]: for each slot of the token that is here, in order, its row and its weight.
 	Terms Array[Pair]

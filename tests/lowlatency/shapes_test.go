@@ -37,6 +37,14 @@ func TestShapesAtTheLimits(t *testing.T) {
 	}
 }
 
+// Scales then go by tiles of 128 tokens and 8 words. These are two tiles each way, of which the second are short.
+func TestScalesOfManyRowsForAnExpert(t *testing.T) {
+	harnesstest.SkipIfShort(t)
+	s := shape{Nodes: 2, RanksPerNode: 1, Hidden: 1160, Experts: 10, TopK: 2}
+	b := s.batch(t, 1, workload.Traffic{Masked: 0.1}, func(r ep.Rank) int { return []int{170, 40}[r] })
+	clustertest.OnEachGPU(t, func(t *testing.T, gpu cluster.GPU) { s.passesEachWay(t, on(gpu), b) })
+}
+
 func TestTheMostTokens(t *testing.T) {
 	harnesstest.SkipIfShort(t)
 	s := shape{Nodes: 2, RanksPerNode: 1, Hidden: 8, Experts: 4, TopK: 2}

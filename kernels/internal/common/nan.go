@@ -16,34 +16,6 @@ func (k *Context) ClaimedTokens(claim abi.Array[abi.Pair]) ptxgen.U32 {
 	return ptxgen.Select(owner.Eq(k.Owner), tokens.Min(k.Claimed.Max(k.Tokens)), k.Claimed)
 }
 
-// Span is some bytes of a BF16 row. Both ends are multiples of a vector.
-type Span struct {
-	From, To ptxgen.U32
-	More     ptxgen.Pred // from EachSpan: the next token has a span in the same run
-}
-
-// EachSpan cuts the rows of some tokens into units of that many bytes, and shares them out in equal runs. It runs f for
-// each token in one of the runs, with the part of its row that the run has. So even a few tokens keep all warps busy.
-// It takes more tokens than the shape allows.
-func (k *Context) EachSpan(tokens, share ptxgen.U32, shares, unit int, f func(token ptxgen.U32, s Span)) {
-	rowBytes := k.Shape.WideRowBytes()
-	units := abi.CeilDiv(rowBytes, unit)
-	start := func(share ptxgen.U32) ptxgen.U32 { return ptxgen.MulWide(share, tokens.MulN(units)).DivN(shares).U32() }
-	next, end := ptxgen.NewVar(start(share)), start(share.AddN(1))
-	k.Loop(func(finished ptxgen.Exit) {
-		finished.If(next.Get().Ge(end))
-		token := next.Get().DivN(units)
-		first := token.MulN(units)
-		s := Span{From: k.U32(0), To: k.U32(rowBytes)}
-		if units > 1 {
-			s = Span{From: next.Get().Sub(first).MulN(unit), To: end.Sub(first).MinN(units).MulN(unit).MinN(rowBytes)}
-		}
-		s.More = first.AddN(units).Lt(end)
-		f(token, s)
-		next.Set(first.AddN(units))
-	})
-}
-
 // FillNaN has the warp fill a part of one token of combine's output.
 func (k *Context) FillNaN(token ptxgen.U32, s Span) {
 	nan := k.U32(NaNWord)

@@ -32,14 +32,7 @@ func Combine(s abi.Shape, v abi.Variant) (*ptxgen.Kernel, error) {
 		words := k.mem.Handle.Batch.In(k.Handle).Load()
 		c.batch.tokens, c.batch.owner, c.batch.stamp, c.batch.generation = words[0], words[1], words[2], words[3]
 		if !c.pulls || s.Nodes > 1 {
-			// Half the shared memory, because the rest serves as the L1 cache that the sums' loads pass through.
-			shape := common.PipelineShape{Warps: abi.WorkerWarps, Budget: s.CopierBudget()/2 + 8*abi.CacheLine, Stages: 2}
-			if s.LocalReduce {
-				shape = shape.ForSums(c.rowBytes, common.MostVectors)
-			} else {
-				shape = shape.Cut(c.rowBytes)
-			}
-			c.pipeline = common.NewPipeline(k.Builder, k.Warp, shape)
+			c.pipeline = c.newPipeline()
 		}
 		p := phases{send: c.send, receive: c.receive}
 		if s.NaNOnRefusal {
@@ -47,6 +40,17 @@ func Combine(s abi.Shape, v abi.Variant) (*ptxgen.Kernel, error) {
 		}
 		return p
 	})
+}
+
+// newPipeline is for the rows that the warp returns. It leaves nearly half the shared memory to serve as the L1 cache,
+// which the loads of receive pass through.
+func (c combiner) newPipeline() common.Pipeline {
+	const sumVectors = 4
+	shape := common.PipelineShape{Warps: abi.WorkerWarps, Budget: c.Shape.CopierBudget() * 4 / 7, Stages: 2}
+	if c.Shape.LocalReduce {
+		return common.NewPipeline(c.Builder, c.Warp, shape.ForSums(c.rowBytes, sumVectors))
+	}
+	return common.NewPipeline(c.Builder, c.Warp, shape.Cut(c.rowBytes))
 }
 
 // inPlace holds for a rank whose rows this one reads where they lie, and the other way round.
@@ -74,7 +78,6 @@ func (c combiner) receive(v abi.VerdictWords) {
 				c.sumSpan(rows, token, span)
 			})
 		})
-		c.Comment("summed")
 		if c.pulls {
 			c.releaseRows()
 		}

@@ -41,7 +41,6 @@ func (c combiner) send() {
 	}
 	rows := r.mostRows().MulN(r.pushedSources())
 	c.ifSound(func(warp.Waiter) { r.pushRows(rows) })
-	c.Comment("pushed")
 	c.work.Sync() // every warp's rows, before the flags
 	if c.masking {
 		c.announce(c.mem.Arena.Staged)
@@ -118,8 +117,8 @@ func (r returner) writePlaces(peer ptxgen.U32) {
 	})
 }
 
-// pushRows copies the rows of the node's ranks to their return slots. It takes the ranks in turn, up to that many places
-// in their lists.
+// pushRows copies the rows of the node's ranks to their return slots. It takes the ranks in turn, up to that many
+// places in their lists.
 func (r returner) pushRows(rows ptxgen.U32) {
 	sources := max(1, r.pushedSources())
 	r.spread(rows, func(i ptxgen.U32, inside ptxgen.Pred) {

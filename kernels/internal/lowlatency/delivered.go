@@ -8,8 +8,8 @@ import (
 )
 
 // Within a node the header's flag does not wait for the rows. Each block tells every rank of the node itself that its
-// share is staged or returned, so the two fences overlap, and a receiver reads the headers meanwhile. With masking a rank
-// is in a call wholly or not at all, so one flag covers all.
+// share is staged or returned, so the two fences overlap, and a receiver reads the headers meanwhile. With masking a
+// rank is in a call wholly or not at all, so one flag covers all.
 
 // rowsFlag is one of those flags in an arena. i counts the blocks of the node.
 func (k *kernel) rowsFlag(arena ptxgen.Global, i ptxgen.U32) abi.Global[ptxgen.U64] {

@@ -50,11 +50,12 @@ func (d dispatcher) receive(v abi.VerdictWords) {
 		})
 	}, func() {
 		d.tally()
-		d.Comment("tallied")
 		d.If(d.failed.Load().EqN(0).All(), func() {
 			d.FenceAsyncGlobal() // the acquires of the flags, before TMA reads messages
+			if d.Variant.Format.Scaled() && d.tilesScales() {
+				d.writeScaleTile()
+			}
 			d.placeArrivals()
-			d.Comment("placed")
 			d.BulkWait(0)
 		})
 	})
@@ -88,7 +89,8 @@ func (d dispatcher) tally() {
 			addToStat(d.RowsPerExpert, expert, total.U64(), once)
 		})
 		d.For(d.U32(scanners-1).Sub(d.Warp), d.U32(s.Ranks()), d.U32(scanners), func(source ptxgen.U32) {
-			d.mem.Handle.Rows.At(d.Handle, source).Store(d.scan(d.starts, source.MulN(local), 1, local), ptxgen.When(once))
+			total := d.scan(d.starts, source.MulN(local), 1, local)
+			d.mem.Handle.Rows.At(d.Handle, source).Store(total, ptxgen.When(once))
 		})
 	})
 	d.work.Sync()
@@ -105,6 +107,17 @@ func (d dispatcher) scan(into abi.Shared[ptxgen.U32], first ptxgen.U32, stride, 
 	return total.Get()
 }
 
+// arrival is where the message of each active lane's token is, and whether it is for this rank.
+func (d dispatcher) arrival(source, token ptxgen.U32, active ptxgen.Pred) (message ptxgen.Global, came ptxgen.Pred) {
+	pushed := func(slot sourceSlot) ptxgen.U64 { return slot.message(token) }
+	if d.masking {
+		message = d.from(source, pushed)
+	} else {
+		message = d.orInWindow(source, d.arenaOf(source, active).Add(d.stagedToken(token)), pushed)
+	}
+	return message, d.goesTo(d.from(source, sourceSlot.header), token, d.attends(source, active))
+}
+
 // placeArrivals shares the tokens that came among all warps. Each rank starts with its own, so that they do not all
 // read one source at once.
 func (d dispatcher) placeArrivals() {
@@ -112,14 +125,7 @@ func (d dispatcher) placeArrivals() {
 	d.spread(d.U32(s.ExpertRows()), func(i ptxgen.U32, inside ptxgen.Pred) {
 		source := i.DivN(s.LowLatency.MaxTokens).Add(d.Rank).RemN(s.Ranks())
 		token := i.RemN(s.LowLatency.MaxTokens)
-		pushed := func(slot sourceSlot) ptxgen.U64 { return slot.message(token) }
-		var messages ptxgen.Global
-		if d.masking {
-			messages = d.from(source, pushed)
-		} else {
-			messages = d.orInWindow(source, d.arenaOf(source, inside).Add(d.stagedToken(token)), pushed)
-		}
-		came := d.goesTo(d.from(source, sourceSlot.header), token, d.attends(source, inside))
+		messages, came := d.arrival(source, token, inside)
 		var feed common.Feed
 		if d.byTMA() {
 			feed = d.pipeline.Start(common.Sources{Active: came, At: messages, Bytes: d.U32(rowBytes), Ends: &came})
@@ -133,7 +139,8 @@ func (d dispatcher) placeArrivals() {
 			}
 			// The rows should not push messages out of the L2 cache that other ranks have yet to read.
 			d.For(d.U32(0), d.U32(rowBytes), d.U32(feed.Step), func(at ptxgen.U32) {
-				feed.TakeAndStore(here, rows.Add(at.U64()), d.U32(rowBytes).Sub(at).MinN(feed.Step), ptxgen.EvictFirst())
+				bytes := d.U32(rowBytes).Sub(at).MinN(feed.Step)
+				feed.TakeAndStore(here, rows.Add(at.U64()), bytes, ptxgen.EvictFirst())
 			})
 		})
 	})
@@ -143,7 +150,10 @@ func (d dispatcher) placeArrivals() {
 func (d dispatcher) place(source, token ptxgen.U32, message ptxgen.Global) (here ptxgen.Pred, data ptxgen.Global) {
 	s := d.Shape
 	chosen := d.message.Experts.In(message).At(d.Lane()).Load(ptxgen.When(d.InTopK()))
-	scales := d.LoadScales(d.message.Scales.In(message))
+	var scales common.Scales
+	if !d.tilesScales() {
+		scales = d.LoadScales(d.message.Scales.In(message))
+	}
 	var slots slotsHere
 	if s.LocalReduce {
 		slots.weight = d.message.Weights.In(message).At(d.Lane()).Load(ptxgen.When(d.InTopK()))
@@ -169,9 +179,8 @@ func (d dispatcher) place(source, token ptxgen.U32, message ptxgen.Global) (here
 		wanted := here.And(common.Present(d.Rows.Sources.Ptr))
 		d.Rows.Sources.At(index).Store(abi.Pair{source, token}, ptxgen.When(wanted))
 	}
-	if d.Variant.Format.Scaled() {
-		// Scales are [local expert][word][row], as GEMMs read them.
-		column := d.Rows.Scales.Row(expert.Mul(d.ScaleWords()), s.ExpertRows()).At(row)
+	if scales != nil {
+		column := d.firstScale(expert, row)
 		d.EachLane(here, func(lane ptxgen.U32) { d.StoreScales(common.FromLane(column, lane), s.ExpertRows(), scales) })
 	}
 	return here, d.Rows.Data.Index(index, d.message.RowBytes)

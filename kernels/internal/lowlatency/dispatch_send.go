@@ -24,7 +24,6 @@ func (d dispatcher) send() {
 	workers := d.NewBarrier(abi.WorkerWarps)
 	d.IfElse(d.Warp.LtN(abi.WorkerWarps), func() {
 		d.ifSound(func(warp.Waiter) { d.stageTokens() })
-		d.Comment("staged")
 		workers.Sync() // every worker's messages, before warp 0 announces them
 		if d.masking || d.Shape.Nodes > 1 {
 			d.announce(d.mem.Arena.Staged)
@@ -34,7 +33,9 @@ func (d dispatcher) send() {
 		}
 	}, func() {
 		d.ifSound(func(w warp.Waiter) {
-			d.eachPeer(d.Warp.SubN(abi.WorkerWarps), d.workWarps-abi.WorkerWarps, func(peer ptxgen.U32) { d.notify(w, peer) })
+			d.eachPeer(d.Warp.SubN(abi.WorkerWarps), d.workWarps-abi.WorkerWarps, func(peer ptxgen.U32) {
+				d.notify(w, peer)
+			})
 		})
 	})
 }
@@ -42,7 +43,6 @@ func (d dispatcher) send() {
 // notify gives a peer its header and raises its flag. A peer on another node gets its tokens first.
 func (d dispatcher) notify(w warp.Waiter, peer ptxgen.U32) {
 	d.unlessMasked(w, peer, func(warp.Waiter) { d.writeHeader(peer) })
-	d.Comment("header")
 	if d.masking || d.Shape.Nodes > 1 {
 		d.If(d.onThisNode(peer).Not().Or(d.Bool(d.masking)), func() { d.awaitBlocks(w, d.mem.Arena.Staged) })
 	}

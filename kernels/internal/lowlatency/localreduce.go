@@ -28,7 +28,8 @@ func (d dispatcher) distinctSlots(slots *slotsHere, localExpert ptxgen.U32, chos
 // listTerms fills a row of the handle's Terms, given each lane's row. It returns the lane's index for the list.
 func (d dispatcher) listTerms(slots slotsHere, at, row ptxgen.U32) ptxgen.U32 {
 	below := warp.CountBelow(d.Builder, slots.chosen)
-	d.mem.Handle.Terms.At(d.Handle, at).At(below).Store(abi.Pair{slots.ofFirst(row), slots.weight}, ptxgen.When(slots.chosen))
+	term := abi.Pair{slots.ofFirst(row), slots.weight}
+	d.mem.Handle.Terms.At(d.Handle, at).At(below).Store(term, ptxgen.When(slots.chosen))
 	return at.ShlN(abi.TermsBits).Or(slots.chosen.Ballot().OnesCount()).Mul(below.EqN(0).U32())
 }
 
@@ -43,7 +44,8 @@ func (r returner) sumRows(of result, active ptxgen.Pred, to ptxgen.Global) {
 		term := r.mem.Handle.Terms.At(r.Handle, of.index.FromLane(terms.Owner).ShrN(abi.TermsBits)).At(terms.Ordinal).
 			Load(ptxgen.When(terms.Active))
 		feed := r.pipeline.Start(common.Sources{
-			Active: terms.Active, At: r.Rows.Data.Index(term[0], r.rowBytes), Bytes: r.U32(r.rowBytes), Ends: &last, Once: true,
+			Active: terms.Active, At: r.Rows.Data.Index(term[0], r.rowBytes), Bytes: r.U32(r.rowBytes),
+			Ends: &last, Once: true,
 		})
 		r.EachLane(terms.Taken, func(owner ptxgen.U32) {
 			r.sumFed(feed, terms.Active.And(terms.Owner.Eq(owner)), term[1], warp.PtrFrom(to, owner))

@@ -50,7 +50,6 @@ func build(s abi.Shape, v abi.Variant, warps int, prepare func(*kernel) phases) 
 		k.finished = abi.NewShared[ptxgen.U32](b, 1)
 		k.work = k.NewBarrier(k.workWarps)
 
-		k.Comment("start")
 		received := k.mem.Arena.Epochs.At(k.Arena, k.ownBlock())
 		k.Epoch = received.Load().AddN(1)
 		k.generation = k.Generation()
@@ -64,7 +63,6 @@ func build(s abi.Shape, v abi.Variant, warps int, prepare func(*kernel) phases) 
 		k.SyncBlock()
 
 		k.withHeartbeats(func() { k.run(p) })
-		k.Comment("finish")
 		k.Finish(func() { received.Store(k.Epoch, ptxgen.When(k.Does(abi.Receive))) })
 	})
 }
@@ -74,9 +72,7 @@ func (k *kernel) run(p phases) {
 	k.If(k.Does(abi.Receive), func() {
 		refused := ptxgen.NewVar(k.Bool(false))
 		k.If(k.listen(), func() {
-			k.Comment("heard")
 			v := k.jobVerdict()
-			k.Comment("judged")
 			refused.Set(v.Refused())
 			k.If(v.Refused().And(k.Block().EqN(0)).And(k.Thread().EqN(0)), func() { k.Report(v) })
 			p.receive(v)

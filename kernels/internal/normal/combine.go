@@ -12,8 +12,7 @@ import (
 func Combine(s abi.Shape, v abi.Variant) (*ptxgen.Kernel, error) {
 	r := roles{
 		combines: true, reducesLocally: s.LocalReduce && s.Expanded, msg: s.CombineMessage(), piece: s.PieceMessage(),
-		workers: abi.WorkerWarps,
-		open:    (*kernel).openCombine, worker: combineWorker,
+		workers: abi.WorkerWarps, open: (*kernel).openCombine, worker: combineWorker,
 	}
 	switch {
 	case r.reducesLocally:
@@ -37,7 +36,8 @@ type combiner struct {
 	w        warp.Waiter
 	pipeline common.Pipeline
 	stage    stage
-	// On one node a worker asks for a token's first piece while it sums the last of the token before. askAhead does that.
+	// On one node a worker asks for a token's first piece while it sums the last of the token before. askAhead does
+	// that.
 	askAhead   func()
 	askedAhead ptxgen.Var[ptxgen.Pred]
 }
@@ -45,12 +45,16 @@ type combiner struct {
 // combineWorker waits for no other node before its first row: a forwarder sends a chunk on each ring while the senders
 // hear the job's verdict.
 func combineWorker(k *kernel, opened ptxgen.Pred) {
-	shape := common.PipelineShape{Warps: k.workers, Budget: k.rowBudget() - k.copyBudget(), Stages: k.stagesOf(k.workers)}
+	budget := k.rowBudget() - k.copyBudget()
+	shape := common.PipelineShape{Warps: k.workers, Budget: budget, Stages: k.stagesOf(k.workers)}
 	pipeline := common.NewPipeline(k.Builder, k.Warp, shape.ForSums(k.summedBytes(), k.sumVectors()))
 	work := func(p ptxgen.Pred, role func(combiner)) {
 		k.If(p, func() {
 			k.Watchdog.Guard(k.Builder, func(w warp.Waiter) {
-				role(combiner{kernel: k, w: w, pipeline: pipeline, stage: k.newStage(), askAhead: func() {}, askedAhead: ptxgen.NewVar(k.Bool(false))})
+				role(combiner{
+					kernel: k, w: w, pipeline: pipeline, stage: k.newStage(),
+					askAhead: func() {}, askedAhead: ptxgen.NewVar(k.Bool(false)),
+				})
 			})
 		})
 	}
@@ -86,7 +90,8 @@ func (k *kernel) summedBytes() int {
 	return k.msg.RowBytes
 }
 
-// sumVectors is the longest step that a worker has the registers for. On several nodes it keeps two sums of each column.
+// sumVectors is the longest step that a worker has the registers for. On several nodes it keeps two sums of each
+// column.
 func (k *kernel) sumVectors() int {
 	if k.Shape.Nodes > 1 || k.workers+k.copyWarps > abi.WorkerWarps {
 		return 2
@@ -179,89 +184,4 @@ func (k *kernel) fillIfFailed() {
 				Store(k.U32(common.NaNWord), ptxgen.When(weighted.And(span.From.EqN(0))))
 		})
 	})
-}
-
-// rowsAt is the terms at some destinations.
-func (k *kernel) rowsAt(at destination, in abi.RowTensors) terms {
-	return terms{
-		active:  at.active,
-		data:    in.Data.Index(at.row, k.msg.RowBytes),
-		weights: in.Weights.Row(at.row, k.bins.RowSlots),
-	}
-}
-
-// termsAt keeps the destinations that stand for a term of the sum. With local reduction, a token's rows on one rank are
-// one term.
-func (k *kernel) termsAt(at destination) destination {
-	if k.reducesLocally {
-		at.active = k.runsOf(at).first
-	}
-	return at
-}
-
-// staged holds for the rows that need a copy warp. The worker reads the others where they lie. With local reduction a
-// lone row is its own sum, and takes the way that it would without.
-func (c combiner) staged(at destination) ptxgen.Pred {
-	staged := c.Bool(false)
-	if c.Variant.Ordinary {
-		staged = at.local.Ne(c.Local)
-	}
-	if c.reducesLocally {
-		staged = staged.Or(c.runsOf(at).rows.GtN(1))
-	}
-	return at.active.And(staged)
-}
-
-// askFor asks for the piece of a token's staged rows that starts at a byte.
-func (c combiner) askFor(at destination, from ptxgen.U32) {
-	staged := c.staged(at)
-	c.stage.ask(at.where(staged), ptxgen.Relaxed(ptxgen.Sys), warp.CountBelow(c.Builder, staged), from.DivN(c.piece.RowBytes))
-}
-
-// sumRows writes a span of the sum of a token's rows on this node and of any further terms.
-func (c combiner) sumRows(out output, span common.Span, at destination, further ...terms) {
-	tensors, staged := c.Rows, at.where(c.staged(at))
-	if !c.Variant.Ordinary {
-		tensors = c.tensorsOf(at)
-	}
-	whole := c.rowsAt(at.where(staged.active.Not()), tensors).with(further...)
-	if c.copyWarps == 0 {
-		c.sumSpan(out, span, whole.from(span.From), at.active)
-		return
-	}
-	// Rows are staged a piece at a time, so that they are read from the L2 cache. The next is asked for as one comes.
-	size := c.piece.RowBytes
-	index := warp.CountBelow(c.Builder, staged.active)
-	pushed := c.termsAt(staged).active
-	discards := size < c.msg.RowBytes // otherwise the cache has room for every slot
-	c.If(c.askedAhead.Get().Not(), func() { c.askFor(at, span.From) })
-	c.For(span.From, span.To, c.U32(size), func(from ptxgen.U32) {
-		if discards {
-			c.Fence(ptxgen.Sys) // the discards in the other slot, before the request that has it filled again
-		}
-		c.Comment("asked")
-		message := c.stage.current().Index(index, c.piece.Bytes)
-		c.stage.nextSlot(c.w)
-		c.Comment("came")
-		c.FenceAsyncGlobal() // the acquire of the answers, before TMA reads the pieces
-		piece := common.Span{From: from, To: from.AddN(size).Min(span.To)}
-		c.IfElse(piece.To.Lt(span.To), func() { c.askFor(at, piece.To) }, c.askAhead)
-
-		all := whole.from(from).with(terms{active: staged.active, data: message, weights: c.piece.Weights.In(message)})
-		all.active = whole.active.Or(pushed)
-		c.sumSpan(out, piece, all, at.active)
-		c.Comment("summed")
-		if discards {
-			c.DiscardEach(pushed, message, piece.To.Sub(from))
-		}
-	})
-}
-
-// sumSpan sums terms that start where the span does. here holds in the lanes that have a row on this node.
-func (c combiner) sumSpan(out output, span common.Span, t terms, here ptxgen.Pred) {
-	feed := c.pipeline.Start(common.Sources{
-		Active: t.active, At: t.data, Bytes: span.To.Sub(span.From), Once: c.copyWarps > 0,
-	})
-	c.withWeights(span, func() { c.layout.passWeights(out, t, here) })
-	c.reduce(feed, t, out, span)
 }

@@ -11,7 +11,8 @@ import (
 // Dispatch generates a variant of dispatch.
 func Dispatch(s abi.Shape, v abi.Variant) (*ptxgen.Kernel, error) {
 	r := roles{
-		msg: s.DispatchMessage(v.Format), workers: abi.WorkerWarps, open: (*kernel).openDispatch, worker: dispatchWorker,
+		msg: s.DispatchMessage(v.Format), workers: abi.WorkerWarps,
+		open: (*kernel).openDispatch, worker: dispatchWorker,
 	}
 	switch {
 	case v.Ordinary:
@@ -29,8 +30,8 @@ func Dispatch(s abi.Shape, v abi.Variant) (*ptxgen.Kernel, error) {
 	return build(s, v, r)
 }
 
-// tokensInFlight is how many a block with copy warps should work on at once, so that those find what they read in the L2
-// cache. With ordinary memory that is the staged tokens. Otherwise all of a token's rows pass through on the way.
+// tokensInFlight is how many a block with copy warps should work on at once, so that those find what they read in the
+// L2 cache. With ordinary memory that is the staged tokens. Otherwise all of a token's rows pass through on the way.
 func tokensInFlight(s abi.Shape, v abi.Variant) int {
 	const fewest = 4
 	rows := 4
@@ -144,7 +145,6 @@ func (d dispatcher) place(t token, source ptxgen.U32, further ...sink) {
 	staging := d.toMessages(d.Lane().Eq(warp.First(others.active)), d.stage.current())
 	d.deliver(d.copier, t, append(further, d.layout.toRows(own, d.Rows), staging)...)
 	d.copier.Settle()
-	d.Comment("staged")
 	d.stage.ask(others, ptxgen.Release(ptxgen.Sys), d.Lane(), d.U32(0))
 }
 

@@ -74,9 +74,7 @@ func (k *kernel) run() {
 
 	workers := k.NewBarrier(k.workers)
 	k.IfElse(k.Warp.LtN(k.workers), func() {
-		k.Comment("worker")
 		k.worker(k, opened)
-		k.Comment("rows are done")
 		k.conclude()
 		workers.Sync() // every worker's rows, before warp 0 releases them to the peers
 		k.If(k.Warp.EqN(0), func() {
@@ -92,7 +90,6 @@ func (k *kernel) run() {
 	if k.combines && k.Shape.NaNOnRefusal {
 		k.fillIfFailed()
 	}
-	k.Comment("finish")
 	k.Finish(func() { finished.Store(k.Epoch) })
 }
 

@@ -118,8 +118,9 @@ func (r ring) release(w warp.Waiter) {
 	r.advance(abi.RingTaken, chunk)
 }
 
-// skipChunks keeps the rings in step when a call is refused. A forwarder of combine may have sent its first chunk before
-// it heard of that, and the other end cannot tell. So each way of each ring counts exactly one chunk, and none is read.
+// skipChunks keeps the rings in step when a call is refused. A forwarder of combine may have sent its first chunk
+// before it heard of that, and the other end cannot tell. So each way of each ring counts exactly one chunk, and none
+// is read.
 func (k *kernel) skipChunks(w warp.Waiter) {
 	skip := func(role ibgda.Role, sends bool) {
 		k.forOtherNodes(func(node ptxgen.U32) {

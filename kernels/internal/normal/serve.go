@@ -43,11 +43,10 @@ func (k *kernel) serve(order ptxgen.Access, do func(copyJob)) {
 		j.slot = k.stagingSlot(arena, worker, j.Slot)
 		answer := k.answers(arena, worker).At(k.Local.MulN(k.Shape.InboxWords()).Add(inInbox))
 		k.mem.Arena.Served.At(k.Arena, k.inboxWord(inbox, inInbox)).Store(j.Number, ptxgen.When(active))
-		k.Comment("copy")
 		do(j)
-		k.SyncWarp()                                       // every lane's use of a slot, before the answer that frees it
-		answer.Store(j.Number, order, ptxgen.When(active)) // pairs with the acquire in nextSlot
-		k.Comment("answered")
+		k.SyncWarp() // every lane's use of a slot, before the answer that frees it
+		// Pairs with the acquire in nextSlot.
+		answer.Store(j.Number, order, ptxgen.When(active))
 	})
 }
 
@@ -58,7 +57,9 @@ func (k *kernel) watched(i, ordinal ptxgen.U32) (inbox, word ptxgen.U32) {
 }
 
 // awaitRequests waits for some requests, and loads a word of one in each active lane.
-func (k *kernel) awaitRequests(closed ptxgen.Exit, word ptxgen.Var[ptxgen.U64]) (i, ordinal ptxgen.U32, active ptxgen.Pred) {
+func (k *kernel) awaitRequests(
+	closed ptxgen.Exit, word ptxgen.Var[ptxgen.U64],
+) (i, ordinal ptxgen.U32, active ptxgen.Pred) {
 	all := k.Shape.RanksPerNode * k.workers * k.openRequests
 	found := ptxgen.NewVar(k.U32(abi.None))
 	k.pollUnlessClosed(closed, func(some ptxgen.Exit) {

@@ -6,8 +6,8 @@ import (
 	"github.com/warpbell/warpbell/ptxgen/warp"
 )
 
-// stage is a worker's way to the copy warps of its peer blocks. It has staging slots in its arena, and asks them to copy
-// between a slot and their rows. A request takes one word of its inbox for each row, and each word gets an answer.
+// stage is a worker's way to the copy warps of its peer blocks. It has staging slots in its arena, and asks them to
+// copy between a slot and their rows. A request takes one word of its inbox for each row, and each word gets an answer.
 type stage struct {
 	*kernel
 	slot  ptxgen.Var[ptxgen.U32] // of the last request
@@ -39,8 +39,8 @@ func (k *kernel) ownerOf(inbox ptxgen.U32) (worker, local ptxgen.U32) {
 	return worker, inbox.Sub(worker).RemN(k.Shape.RanksPerNode)
 }
 
-// inboxWord numbers a word of one of this block's inboxes, among a rank's requests. The words that a copy warp polls are
-// neighbours, because each line that it loads takes a turn from the SM's stores.
+// inboxWord numbers a word of one of this block's inboxes, among a rank's requests. The words that a copy warp polls
+// are neighbours, because each line that it loads takes a turn from the SM's stores.
 func (k *kernel) inboxWord(inbox, word ptxgen.U32) ptxgen.U32 {
 	inboxes := k.Shape.RanksPerNode * abi.WorkerWarps
 	place := inbox.RemN(abi.MaxCopyWarps).MulN(inboxes / abi.MaxCopyWarps).Add(inbox.DivN(abi.MaxCopyWarps))
@@ -81,7 +81,8 @@ func (s stage) nextSlot(w warp.Waiter) {
 	s.Table.Unforced(func() { // copy warps wait for nobody
 		w.Until(func() (ptxgen.Pred, warp.Cause) {
 			seen := s.answers(s.Arena, s.Warp).At(answer).Load(ptxgen.Acquire(ptxgen.Sys), ptxgen.When(waits))
-			return waits.And(seen.Ne(number)), warp.Cause{Reason: abi.WaitCopy, Peer: peer, Want: number.U64(), Seen: seen.U64()}
+			why := warp.Cause{Reason: abi.WaitCopy, Peer: peer, Want: number.U64(), Seen: seen.U64()}
+			return waits.And(seen.Ne(number)), why
 		})
 	})
 }
@@ -98,13 +99,15 @@ func (s stage) ask(at destination, order ptxgen.Access, index, piece ptxgen.U32)
 	word := s.slot.Get().RemN(s.openRequests).MulN(s.Shape.RowsOnARank()).Add(r.ordinal)
 	answer := at.local.MulN(s.Shape.InboxWords()).Add(word)
 	again := answer.Eq(last.answer.Get()) // and then its number need not be loaded
-	answered := s.answers(s.Arena, s.Warp).At(answer).Load(ptxgen.Relaxed(ptxgen.Sys), ptxgen.When(at.active.And(again.Not())))
+	unknown := ptxgen.When(at.active.And(again.Not()))
+	answered := s.answers(s.Arena, s.Warp).At(answer).Load(ptxgen.Relaxed(ptxgen.Sys), unknown)
 	number := abi.NextNumber(ptxgen.Select(again, last.number.Get(), answered))
 	last.answer.Set(ptxgen.Select(at.active, answer, s.U32(abi.None)))
 	last.number.Set(number)
 
 	request := abi.Request{Number: number, Row: at.row, Rows: r.rows, Slot: s.slot.Get(), Index: index, Piece: piece}
 	inbox := s.mem.Arena.Requests.At(s.PeerArena(at.local, at.active), s.inboxWord(s.inboxOf(s.Warp, s.Local), word))
-	s.SyncWarp()                                               // every lane's use of the slot, before each lane's request
-	inbox.Store(request.Word(), order, ptxgen.When(at.active)) // pairs with the acquire in loadRequest
+	s.SyncWarp() // every lane's use of the slot, before each lane's request
+	// Pairs with the acquire in loadRequest.
+	inbox.Store(request.Word(), order, ptxgen.When(at.active))
 }

@@ -6,8 +6,8 @@
 //     the thread's bulk stores;
 //   - a flag, which is a store with a scope, arrives after L/2. Its thread is held for that long.
 //
-// Bandwidth is not modelled. A peer's address has a bit set that makes it invalid, and only the rewritten accesses clear
-// it. So an access that the model missed is a fault, and never a fast one.
+// Bandwidth is not modelled. A peer's address has a bit set that makes it invalid, and only the rewritten accesses
+// clear it. So an access that the model missed is a fault, and never a fast one.
 package peerlatency
 
 import (
