@@ -75,7 +75,7 @@ type Config struct {
 	SMs         int // that each rank's kernels take
 	ChunkTokens int // the most tokens in one network write
 	RingChunks  int // chunks that one warp may have on their way to one node
-	PieceBytes  int // about the most of one row that combine stages at a time, with ordinary memory
+	PieceBytes  int // about the most of one row that combine stages at a time
 	QueueDepth  int // work requests that a queue pair holds; a power of two
 
 	// Strategy is who shares a queue pair, when its doorbell rings, and how often a request asks for a completion.

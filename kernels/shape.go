@@ -26,7 +26,7 @@ type Shape struct {
 
 	ChunkTokens int // the most tokens in one RDMA write
 	RingChunks  int // chunks that one warp may have on their way to one node
-	PieceBytes  int // about the most of one row that combine stages at a time, with ordinary memory
+	PieceBytes  int // about the most of one row that combine stages at a time
 	// SharedBytes is the shared memory of a block on the job's smallest GPU, if that is less than sm_90's 227 KiB.
 	// Otherwise it is zero.
 	SharedBytes int

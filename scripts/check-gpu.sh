@@ -123,6 +123,7 @@ part_python() {
 	python3 -m zipfile -e warpbell-*.whl site
 	local -x PYTHONPATH=$PWD/site GLOO_SOCKET_IFNAME=lo
 	check 120 'ranks|median' torchrun --standalone --nproc-per-node 2 benchmarks/host_time.py
+	check 60 'ranks|median' torchrun --standalone --nproc-per-node 1 benchmarks/beside_compute.py
 	says=' passed' check 400 ' passed' python3 -m pytest -q tests -k cuda
 }
 

@@ -19,7 +19,7 @@ func (s Shape) SharedBudget() int { return cmp.Or(s.SharedBytes, ir.MaxSharedByt
 // CopierBudget is the shared memory that a block leaves for TMA (bulk) copies of rows.
 func (s Shape) CopierBudget() int { return s.SharedBudget() - 2*CacheLine }
 
-// MaxPieceBytes is what a copy warp's buffer holds. The copy warps share half of the CopierBudget with their mbarriers.
+// MaxPieceBytes is about what a copy warp can have in flight. The copy warps share half of the CopierBudget.
 func (s Shape) MaxPieceBytes() int {
 	buffers := s.CopierBudget()/2 - 2*CacheLine
 	return buffers / MaxCopyWarps / WarpBytes * WarpBytes

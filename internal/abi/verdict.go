@@ -57,6 +57,9 @@ func RefuseIf(p ptxgen.Pred, why Refusal, rank, detail ptxgen.U32, value ptxgen.
 // Refused holds unless v accepts the call.
 func (v VerdictWords) Refused() ptxgen.Pred { return v[0].NeN(0) }
 
+// Is holds if v refuses the call for that reason.
+func (v VerdictWords) Is(why Refusal) ptxgen.Pred { return v[0].ShrN(16).EqN(int(why)) }
+
 // Or is v if that is a refusal, and else next.
 func (v VerdictWords) Or(next VerdictWords) VerdictWords { return SelectVerdict(v.Refused(), v, next) }
 

@@ -13,25 +13,32 @@ import (
 	"strings"
 )
 
-// deepEP is the peer's times in microseconds, which docs/performance.md accounts for.
-var deepEP = map[string]float64{
-	"normal, 1x8, 16 SMs: dispatch bf16":     3096,
-	"normal, 1x8, 16 SMs: dispatch fp8":      1520,
-	"normal, 1x8, 16 SMs: combine":           2866,
-	"normal, 1x8, 4 SMs: dispatch bf16":      4601,
-	"normal, 1x8, 4 SMs: dispatch fp8":       2358,
-	"normal, 1x8, 4 SMs: combine":            4144,
-	"low latency, 128 experts: dispatch fp8": 109,
-	"low latency, 128 experts: combine":      151,
+// peerTimes is DeepEP's in microseconds: V2's whole call and its main kernel, or V1's low-latency call.
+type peerTimes struct{ whole, main float64 }
+
+// deepEP has those that docs/performance.md accounts for.
+var deepEP = map[string]peerTimes{
+	"normal, 1x8, 16 SMs: dispatch bf16":     {2891, 1110},
+	"normal, 1x8, 16 SMs: dispatch fp8":      {1554, 601},
+	"normal, 1x8, 16 SMs: combine":           {2944, 1830},
+	"expanded, 1x8: dispatch bf16":           {3338, 1112},
+	"expanded, 1x8: dispatch fp8":            {1791, 603},
+	"expanded, 1x8: combine":                 {3436, 2324},
+	"normal, 128 tokens: dispatch fp8":       {69, 39},
+	"normal, 128 tokens: combine":            {116, 83},
+	"expanded, 128 tokens: dispatch fp8":     {77, 38},
+	"expanded, 128 tokens: combine":          {147, 114},
+	"low latency, 128 experts: dispatch fp8": {whole: 109},
+	"low latency, 128 experts: combine":      {whole: 151},
 }
 
 const (
-	left, top, perFloor = 270, 60, 80 // pixels
+	left, top, perFloor = 270, 60, 90 // pixels
 	floors, bar, gap    = 5, 11, 12
-	peer                = "DeepEP V1"
+	peer, peerMain      = "DeepEP", "its main kernel"
 )
 
-var colours = map[string]string{"registered": "#0b5cad", "ordinary": "#6fb1e8", peer: "#999"}
+var colours = map[string]string{"registered": "#0b5cad", "ordinary": "#6fb1e8", peer: "#bbb", peerMain: "#666"}
 
 // suite is what the chart reads of the report.
 type suite struct {
@@ -72,13 +79,14 @@ func draw(w io.Writer, r io.Reader) error {
 	for _, j := range report.Jobs {
 		for _, c := range j.Cells {
 			name := strings.TrimSpace(j.Name + ": " + c.Step + " " + c.DType)
-			if deepEP[name] == 0 || c.Floor == 0 {
+			if deepEP[name].whole == 0 || c.Floor == 0 {
 				continue
 			}
 			box(left, y, perFloor*c.OverFloor, c.Memory)
 			if y += bar; c.Memory == "ordinary" { // the second of a pair
 				text(left-8, y-2, "end", name)
-				box(left, y, perFloor*deepEP[name]/c.Floor, peer)
+				box(left, y, perFloor*deepEP[name].whole/c.Floor, peer)
+				box(left, y, perFloor*deepEP[name].main/c.Floor, peerMain)
 				y += bar + gap
 			}
 		}
@@ -91,7 +99,7 @@ func draw(w io.Writer, r io.Reader) error {
 		text(left+n*perFloor, y+8, "middle", fmt.Sprintf("%d×", n))
 	}
 	text(left, 18, "start", "Time over the floor on one "+report.Jobs[0].GPUName+"; less is faster")
-	for i, series := range []string{"registered", "ordinary", peer} {
+	for i, series := range []string{"registered", "ordinary", peer, peerMain} {
 		box(left+i*110, 31, bar, series)
 		text(left+i*110+16, 40, "start", series)
 	}

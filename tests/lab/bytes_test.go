@@ -51,9 +51,10 @@ func minimum(b harness.Batch, lowLatency bool, d ep.DType) (dispatch, combine li
 			reached, forwarders := map[int]bool{}, map[int]bool{}
 			for _, expert := range token {
 				rank := int(expert) / (experts / (nodes * ranksPerNode))
-				if reached[rank] = true; lowLatency {
-					combine.add(rank, source, 2*hidden) // weights stay at the source
+				if lowLatency && (!reached[rank] || !b.Topology.LocalReduce) {
+					combine.add(rank, source, 2*hidden) // with no weights
 				}
+				reached[rank] = true
 			}
 			there := func(from, to int) {
 				dispatch.add(from, to, row+topK*(indexBytes+floatBytes))
@@ -129,15 +130,20 @@ func TestEveryLinkCarriesWithin3PercentOfTheMinimum(t *testing.T) {
 		}))
 		return c
 	}
-	for _, d := range []ep.DType{ep.BF16, ep.FP8} {
+	for _, way := range []struct {
+		ep.DType
+		reduces bool // and normal mode is expanded
+	}{{ep.BF16, false}, {ep.FP8, false}, {ep.FP8, true}} {
+		d, batch := way.DType, batch
+		batch.Topology.LocalReduce = way.reduces
 		for _, memory := range []ep.Memory{ep.Registered, ep.Ordinary} {
 			for mode, low := range map[string]bool{"normal/": false, "low-latency/": true} {
-				t.Run(fmt.Sprint(mode, d, "/", memory), func(t *testing.T) {
-					if d != ep.FP8 || memory != ep.Registered {
+				t.Run(fmt.Sprint(mode, d, "/", memory, "/local-reduction=", way.reduces), func(t *testing.T) {
+					if d != ep.FP8 || memory != ep.Registered || way.reduces {
 						harnesstest.SkipIfShort(t)
 					}
 					t.Parallel()
-					plan, err := harness.NewPlan(batch, harness.Options{LowLatency: low, DType: d, Memory: memory})
+					plan, err := harness.NewPlan(batch, harness.Options{LowLatency: low, DType: d, Memory: memory, Expanded: way.reduces && !low})
 					require.NoError(t, err)
 					c := connect(t, plan.Config)
 					tr, err := plan.Load(t.Context(), c.cluster)

@@ -127,6 +127,19 @@ func TestABadIndexIsReportedWithItsValueAndLeavesDestinationsAlone(t *testing.T)
 	})
 }
 
+func TestTheWrongHandleIsNamedBeforeTheRoomThatItNeeds(t *testing.T) {
+	s := twoNodes
+	small := plan(t, s.batch(t, 1, workload.Traffic{}, every(2)), harness.Options{})
+	large := plan(t, s.batch(t, 2, workload.Traffic{}, every(20)), harness.Options{})
+	j := s.open(t, on(cluster.Emu), small, large)
+	for _, tr := range j.Trips {
+		passes(t.Context(), t, tr)
+	}
+	j.Trips[0].Sides[1].Handle = j.Trips[1].Sides[1].Handle
+	errs := j.Errors(func(r *cluster.Rank) error { return j.Trips[0].Sides[r.ID].Run(t.Context(), (*harness.Side).Combine) })
+	requireRefusedEverywhere(t, errs, ep.ErrMismatch, 1, "handle")
+}
+
 func TestRanksOutOfStepAreRefused(t *testing.T) {
 	s := twoNodes
 	first := plan(t, s.batch(t, 1, workload.Traffic{}, every(10)), harness.Options{Memory: ep.Registered, SpareRows: 50})

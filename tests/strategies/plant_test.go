@@ -27,7 +27,7 @@ var edits = []struct{ file, find, put string }{
 	{"kernels/internal/normal/ring.go", `ticket := r.qp().Post(`, `ticket := r.postApart(`},
 	{"kernels/internal/normal/forwarder.go", `Store(first.Add(tokens), `, `Store(k.takeMore(r, gateOf, first.Add(tokens), r.length().Load().Min(stop), f), `},
 	{"kernels/internal/normal/handshake.go", `t := k.tables`, `t := k.tables; k.zeroRings("zero-at-once")`},
-	{"kernels/internal/normal/handshake.go", `k.IfElse(fits, `,
+	{"kernels/internal/normal/room.go", `k.IfElse(fits, `,
 		`k.zeroRings("zero-once-drained"); k.IfElse(fits.And(k.Bool(!planted("zero-once-drained"))), `},
 	{"kernels/internal/lowlatency/dispatch.go", `d.FenceAsyncGlobal()`, `if !planted("no-proxy-fence") { d.FenceAsyncGlobal() }`},
 }

@@ -36,6 +36,7 @@ func (k *Context) Flag(reason warp.Reason, rank ptxgen.U32) warp.Cause {
 
 // PollOrder is that of a load among several in one pass of a wait. An acquire holds up the loads after it, so only the
 // last is one. It empties the L1 cache for all of them, and nothing that they guard is read before the pass has ended.
+// That is how the hardware works; PTX promises it only for the last word.
 func PollOrder(last bool) ptxgen.Access {
 	if last {
 		return ptxgen.Acquire(ptxgen.Sys)

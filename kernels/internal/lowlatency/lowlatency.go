@@ -25,7 +25,7 @@ type kernel struct {
 	mem     *abi.LowMemory
 	masking bool
 
-	sound      ptxgen.Pred            // no call had failed when this one started
+	sound      ptxgen.Pred            // nothing had failed when the block started; the same in all its warps
 	generation ptxgen.U32             // of the arena
 	buffer     ptxgen.U32             // the call's copy of staging
 	failed     abi.Shared[ptxgen.U32] // not zero if a warp of the block gave up listening
@@ -59,8 +59,10 @@ func build(s abi.Shape, v abi.Variant, warps int, prepare func(*kernel) phases) 
 			k.finished.Store(k.U32(0))
 		})
 		p := prepare(k)
-		k.sound = k.Watchdog.Aborted(b).Not()
+		aborted := abi.NewShared[ptxgen.U32](b, 1)
+		k.If(k.Warp.EqN(0), func() { aborted.Store(k.Watchdog.Aborted(b).U32(), k.ByLeader()) })
 		k.SyncBlock()
+		k.sound = aborted.Load().EqN(0).All()
 
 		k.withHeartbeats(func() { k.run(p) })
 		k.Finish(func() { received.Store(k.Epoch, ptxgen.When(k.Does(abi.Receive))) })
@@ -90,7 +92,8 @@ func (k *kernel) run(p phases) {
 
 func (k *kernel) workThreads() int { return k.workWarps * ptxgen.WarpSize }
 
-// ifSound is UnlessAborted for work that no wait of this call precedes. It saves the load.
+// ifSound is UnlessAborted for work that does no harm after a failure in this call, and saves the load. All warps
+// decide alike, so no flag is raised for rows that a warp has left out.
 func (k *kernel) ifSound(body func(w warp.Waiter)) {
 	k.If(k.sound, func() { k.Watchdog.Guard(k.Builder, body) })
 }

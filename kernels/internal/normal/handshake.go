@@ -90,9 +90,10 @@ func (k *kernel) checkingPosts(w warp.Waiter) warp.Waiter {
 	})
 }
 
-// judgeHeads returns the first refusal among some ranks, or the first way in which one differs from the lowest.
+// judgeHeads returns the first refusal among some ranks, or the first way in which one differs from the lowest. Want
+// of room comes last, because the wrong handle can cause it.
 func (k *kernel) judgeHeads(w warp.Waiter, lowest ptxgen.U32, ranks int) abi.VerdictWords {
-	refusal := k.NewFirstRefusal()
+	refusal, cramped := k.NewFirstRefusal(), k.NewFirstRefusal()
 	var model [abi.HeadTokens - abi.HeadSignature]ptxgen.Var[ptxgen.U32]
 	for i := range model {
 		model[i] = ptxgen.NewVar(k.U32(0))
@@ -106,9 +107,14 @@ func (k *kernel) judgeHeads(w warp.Waiter, lowest ptxgen.U32, ranks int) abi.Ver
 			m.Set(ptxgen.Select(i.LtN(ptxgen.WarpSize), its[j].FromLaneN(0), m.Get()))
 			differs[j] = active.And(its[j].Ne(m.Get()))
 		}
-		refusal.Add(abi.VerdictWords(words).
+		own := abi.VerdictWords(words)
+		if k.combines { // against a dispatch, a combine differs anyway
+			k.If(own.Refused().Any(), func() { cramped.Add(own) })
+		}
+		own[0] = own[0].Mul(own.Is(abi.NoRoom).Not().U32())
+		refusal.Add(own.
 			Or(abi.RefuseIf(differs[0], abi.CallsDiffer, source, model[0].Get(), its[0].U64())).
 			Or(abi.RefuseIf(differs[1].Or(differs[2]), abi.HandlesDiffer, source, k.U32(0), k.U64(0))))
 	})
-	return refusal.Get()
+	return refusal.Get().Or(cramped.Get())
 }
