@@ -25,7 +25,7 @@ type verdict struct {
 
 // wrongOrStuck is what a fault in a protocol above the queues can lead to. A message that is read before it has arrived
 // can also name a row that is not there.
-const wrongOrStuck = "wrong result|timeout|out of bounds.*normal/(rowlayout|token).go"
+const wrongOrStuck = "wrong result|timeout|out of bounds.*(normal/rowlayout|warp/copier).go"
 
 var faults = []struct {
 	about, name, flags, cause string
