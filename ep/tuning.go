@@ -71,7 +71,7 @@ func chooseCacheBytes(cards []card) (least int) {
 // choosePieceBytes lets the staged pieces stay in the L2 cache, as far as that pays.
 func choosePieceBytes(s abi.Shape) int {
 	pieces := s.StagingWorkers() * min(s.FanOut(), abi.CeilDiv(s.TopK, s.Nodes))
-	return min(s.MaxPieceBytes(), max(minStagedBytes, s.BlockCacheBytes()/8*5)/pieces)
+	return min(s.MaxPieceBytes(), max(minStagedBytes, s.BlockCacheBytes()/4*5)/pieces)
 }
 
 // checkResident refuses ranks that could not all run at once, because they would wait for each other in vain.
