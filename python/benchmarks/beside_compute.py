@@ -6,15 +6,13 @@ Give each rank a card of its own: processes that share one take turns. The batch
 the products.
 """
 
-import argparse
 import statistics
 
+import job
 import torch
 import torch.distributed as dist
 
-import warpbell
-
-HIDDEN, TOP_K, TOKENS = 7168, 8, 1 << 18
+TOKENS = 1 << 18
 SIZES = [(8192, 8192, 8192, 1), (4096, 7168, 4096, 4), (2048, 2048, 7168, 12)]  # m, n, k, and how many in a row
 HEAD_START = 3_000_000  # cycles: layout is over by then, and the dispatch has its SMs
 
@@ -44,8 +42,8 @@ def microseconds(products, dispatch, side):
 
 def measure(buffer, rounds):
     device, side = buffer.group.device, torch.cuda.Stream()
-    x = torch.randn(TOKENS, HIDDEN, dtype=torch.bfloat16, device=device)
-    indices = torch.rand(TOKENS, buffer.config.experts, device=device).topk(TOP_K).indices
+    x = torch.randn(TOKENS, job.HIDDEN, dtype=torch.bfloat16, device=device)
+    indices = torch.rand(TOKENS, buffer.config.experts, device=device).topk(job.TOP_K).indices
 
     def dispatch():
         buffer.dispatch(x, indices, capacity=buffer.max_rows())
@@ -67,22 +65,7 @@ def measure(buffer, rounds):
         )
         if buffer.group.rank == 0:
             print(f"{m} x {n} x {k}: median {alone:.0f} us alone, {beside:.0f} beside, {beside / alone:.2f} times")
-    buffer.wait()
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15)
-    rounds = parser.parse_args().rounds
-    dist.init_process_group("gloo")
-    torch.cuda.set_device(dist.get_rank() % torch.cuda.device_count())
-    with torch.inference_mode(), warpbell.Group() as group:
-        if group.rank == 0:
-            print(f"{group.size} ranks, {torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-        config = warpbell.Config(hidden=HIDDEN, experts=32 * group.size, top_k=TOP_K, max_tokens=TOKENS)
-        measure(warpbell.Buffer(group, config), rounds)
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main()
+    job.run(__doc__, measure, rounds=15, max_tokens=TOKENS)

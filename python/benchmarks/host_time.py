@@ -5,14 +5,13 @@
 Ranks share the cards if there are fewer. The calls of a round are only queued, so the device's time does not count.
 """
 
-import argparse
 import statistics
 import time
 
+import job
 import torch
 import torch.distributed as dist
 
-import warpbell
 from warpbell import deep_ep
 
 CALLS = 50  # in a round: far fewer than would fill the driver's queue
@@ -76,22 +75,7 @@ def measure(buffer, rounds):
         means = microseconds(call, rounds)
         if buffer.group.rank == 0:
             print(f"{name:34} median {statistics.median(means):5.1f} us, from {min(means):.1f} to {max(means):.1f}")
-    buffer.wait()
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
-    rounds = parser.parse_args().rounds
-    dist.init_process_group("gloo")
-    torch.cuda.set_device(dist.get_rank() % torch.cuda.device_count())
-    with torch.inference_mode(), warpbell.Group() as group:
-        if group.rank == 0:
-            print(f"{group.size} ranks, {torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-        config = warpbell.Config(hidden=7168, experts=32 * group.size, top_k=8, low_latency_tokens=128)
-        measure(warpbell.Buffer(group, config), rounds)
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main()
+    job.run(__doc__, measure, rounds=9, low_latency_tokens=128)
