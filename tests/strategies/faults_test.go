@@ -42,7 +42,7 @@ var faults = []struct {
 		"signal-stripe", "--qp-plan per-sm"},
 	{"by default: SM 2 posts to the QP of SM 0", "two-sms", "--seeds 60 --mode normal", "not the owner", "two-sms", "--sms 2"},
 	{"each lane loads a tail", "lane-tail", "--mode normal", wrongOrStuck, "broadcast-tail", "--mode normal"},
-	// With the default rings about one seed in 60 finds this, and so any change to a kernel could lose all of 200.
+	// With the default rings only about one seed in 30 finds this, and a change to a kernel could lose all of 200.
 	{"counters are zeroed while a credit is in flight", "zero-at-once", "--mode normal --sms 1 --ring-chunks 1 --queue-depth 16", wrongOrStuck,
 		"zero-once-drained", "--mode normal"},
 	{"no check for room in the ring", "no-room-check", "", "ring overrun", "", ""},
