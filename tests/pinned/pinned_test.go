@@ -56,6 +56,7 @@ func jobs() map[string]job {
 	framework.BothLayouts, framework.NaNOnRefusal, framework.StridedScales, framework.RowSources = true, true, true, true
 	return map[string]job{
 		"reduced-2x2":   {2, 2, reduced, false},
+		"reduced-1x4":   {1, 4, reduced, false},
 		"framework-2x2": {2, 2, framework, false},
 		"repeats-2x2":   {2, 2, repeats, false},
 		"large-1x8":     {1, 8, large, false},
