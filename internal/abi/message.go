@@ -25,6 +25,9 @@ type Message struct {
 	Bytes                   int
 }
 
+// FitsTMA reports whether the row has a size that bulk copies can move. Other rows go through registers.
+func (m Message) FitsTMA() bool { return m.RowBytes%ptxgen.BulkAlign == 0 }
+
 // SourceTokenBits is the width of a token's number.
 const SourceTokenBits = 20
 

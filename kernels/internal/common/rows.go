@@ -18,6 +18,14 @@ func (k *Context) FanOutByRegisters(row ptxgen.Global, bytes int, active ptxgen.
 // RowUnit is the widest access, up to a vector, that is aligned in every row of that size.
 func RowUnit(rowBytes int) int { return min(abi.VectorBytes, rowBytes&-rowBytes) }
 
+// UsedBytes is how much of a dispatch's message this call fills from a byte on, in whole vectors. The scales come last,
+// and their number depends on the call.
+func (k *Context) UsedBytes(m abi.Message, from int) ptxgen.U32 {
+	const spare = abi.VectorBytes - 1
+	scales := k.ScaleWords().MulN(abi.SizeOf[ptxgen.U32]())
+	return scales.AddN(m.Scales.Start - from + spare).AndN(abi.None - spare)
+}
+
 // Scales is a row's scales in registers: lane l has words l, l+32, and so on. It is empty for a format with none.
 type Scales []ptxgen.U32
 

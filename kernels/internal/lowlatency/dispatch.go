@@ -27,16 +27,13 @@ func Dispatch(s abi.Shape, v abi.Variant) (*ptxgen.Kernel, error) {
 			rows: all, bases: all.AtN(s.Experts), starts: all.AtN(2 * s.Experts),
 		}
 		budget := s.CopierBudget() - tables*s.Experts*abi.SizeOf[ptxgen.U32]()
-		if d.byTMA() {
+		if d.message.FitsTMA() {
 			shape := common.PipelineShape{Warps: abi.WorkerWarps + notifyWarps, Budget: budget, Stages: 1}
 			d.pipeline = common.NewPipeline(k.Builder, k.Warp, shape.Cut(d.message.RowBytes))
 		}
 		return phases{send: d.send, receive: d.receive}
 	})
 }
-
-// byTMA reports whether rows have a size that TMA can move.
-func (d dispatcher) byTMA() bool { return d.message.RowBytes%ptxgen.BulkAlign == 0 }
 
 // receive reads each token that came once, and writes it to the row of each of its experts here.
 func (d dispatcher) receive(v abi.VerdictWords) {
@@ -127,13 +124,13 @@ func (d dispatcher) placeArrivals() {
 		token := i.RemN(s.LowLatency.MaxTokens)
 		messages, came := d.arrival(source, token, inside)
 		var feed common.Feed
-		if d.byTMA() {
+		if d.message.FitsTMA() {
 			feed = d.pipeline.Start(common.Sources{Active: came, At: messages, Bytes: d.U32(rowBytes), Ends: &came})
 		}
 		d.EachLane(came, func(lane ptxgen.U32) {
 			message := warp.PtrFrom(messages, lane)
 			here, rows := d.place(source.FromLane(lane), token.FromLane(lane), message)
-			if !d.byTMA() {
+			if !d.message.FitsTMA() {
 				d.FanOutByRegisters(message, rowBytes, here, rows)
 				return
 			}

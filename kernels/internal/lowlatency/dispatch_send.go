@@ -144,9 +144,8 @@ func (d dispatcher) tokenOut(token ptxgen.U32) ptxgen.U64 {
 // postTokens sends an inter-node peer each token that it has an expert for, 32 WQEs under one doorbell. Tokens take
 // the stripes in turn.
 func (d dispatcher) postTokens(w warp.Waiter, peer ptxgen.U32) {
-	const spare = abi.VectorBytes - 1 // rounds a message up to whole vectors
 	header := d.Window.Add(d.headerOut(peer))
-	bytes := d.ScaleWords().MulN(abi.SizeOf[ptxgen.U32]()).AddN(d.message.Scales.Start + spare).AndN(abi.None - spare)
+	bytes := d.UsedBytes(d.message, 0)
 	stripes := d.mem.Window.Stripes
 	d.Table.Direct(peer).EachStripe(func(qp ibgda.Queue, stripe ptxgen.U32) {
 		d.For(stripe, d.Tokens, d.U32(stripes*ptxgen.WarpSize), func(first ptxgen.U32) {

@@ -1,7 +1,6 @@
 package normal
 
 import (
-	"github.com/warpbell/warpbell/internal/abi"
 	"github.com/warpbell/warpbell/kernels/internal/common"
 	"github.com/warpbell/warpbell/ptxgen"
 	"github.com/warpbell/warpbell/ptxgen/warp"
@@ -17,7 +16,7 @@ func (k *kernel) fetchTokens() {
 	rowsOf := func(j copyJob, first ptxgen.U32) sink {
 		return k.layout.toRows(destination{active: k.lanesOf(j, first), local: k.Local, row: j.Row}, k.Rows)
 	}
-	if k.msg.RowBytes%ptxgen.BulkAlign != 0 { // such rows go through registers
+	if !k.msg.FitsTMA() {
 		k.serve(relaxed, func(j copyJob) {
 			k.EachLane(j.first(), func(lane ptxgen.U32) {
 				t := k.layout.forRows(k.tokenIn(warp.PtrFrom(j.slot, lane)), j.Index)
@@ -31,9 +30,7 @@ func (k *kernel) fetchTokens() {
 	}
 	pipeline := common.NewPipeline(k.Builder, k.copyWarpIndex(), shape.Cut(k.msg.RowBytes))
 	k.serve(relaxed, func(j copyJob) {
-		const spare = ptxgen.BulkAlign - 1
-		scales := k.ScaleWords().MulN(abi.SizeOf[ptxgen.U32]())
-		tail := scales.AddN(k.msg.Scales.Start - k.msg.RowBytes + spare).AndN(abi.None - spare)
+		tail := k.UsedBytes(k.msg, k.msg.RowBytes)
 		feed := pipeline.Start(common.Sources{
 			Active: j.first(), At: j.slot, Bytes: k.U32(k.msg.RowBytes), Ends: &j.active, Tail: &tail,
 		})

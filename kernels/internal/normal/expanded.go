@@ -11,6 +11,9 @@ import (
 // alignment, and a row has one index and one weight. This file has its part of the handshake and of combine.
 type expanded struct{ *kernel }
 
+// needsCount holds only for the rank's own, because rows are placed by the counts for experts.
+func (expanded) needsCount(local, i ptxgen.U32) ptxgen.Pred { return i.Eq(local) }
+
 // expertWords is all of them, because a group starts where the padded groups before it end.
 func (k expanded) expertWords(ptxgen.U32) (ptxgen.U32, int) { return k.U32(0), k.bins.PerNode }
 

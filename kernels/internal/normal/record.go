@@ -105,12 +105,7 @@ func (k *kernel) wordOf(part, local ptxgen.U32, present int) (word ptxgen.U32, n
 	if k.combines {
 		return word, needed
 	}
-	count := word.SubN(record.Counts.Word())
-	if k.Shape.Expanded { // rows are placed by the counts for experts
-		needed = needed.Or(count.Eq(local))
-	} else {
-		needed = needed.Or(count.LtN(k.Shape.RanksPerNode))
-	}
+	needed = needed.Or(k.layout.needsCount(local, word.SubN(record.Counts.Word())))
 	first, experts := k.layout.expertWords(local)
 	isExpert := word.SubN(record.Experts.Word()).LtN(experts)
 	return ptxgen.Select(isExpert, word.Add(first), word), needed.Or(isExpert)

@@ -5,9 +5,14 @@ import (
 	"github.com/warpbell/warpbell/ptxgen"
 )
 
+// routeOf is the route whose entries were loaded in the lanes of the top-k.
+func (k *kernel) routeOf(loaded ptxgen.U32) abi.Route {
+	return abi.Route{Bins: k.bins, Entry: k.OrNone(loaded)}
+}
+
 // loadRoute reads a route that has no stream positions.
 func (k *kernel) loadRoute(at abi.Words) abi.Route {
-	return abi.Route{Bins: k.bins, Entry: k.OrNone(at.At(k.Lane()).Load(ptxgen.When(k.InTopK())))}
+	return k.routeOf(at.At(k.Lane()).Load(ptxgen.When(k.InTopK())))
 }
 
 // hop is a lane's share of a token's way over the network.
@@ -21,7 +26,7 @@ type hop struct {
 func (k *kernel) ownRoute(token ptxgen.U32) (abi.Route, hop) {
 	s := k.Shape
 	words := k.mem.Handle.Routes.At(k.Handle, token).At(k.Lane()).Load(ptxgen.When(k.InTopK()))
-	r := abi.Route{Bins: k.bins, Entry: k.OrNone(words[0])}
+	r := k.routeOf(words[0])
 	position := k.OrNone(words[1])
 	if s.Nodes == 1 {
 		return r, hop{}
@@ -86,5 +91,5 @@ func (d destination) where(p ptxgen.Pred) destination {
 // routeIf starts to load the route of one of this rank's tokens, if p holds, and returns a function for it.
 func (k *kernel) routeIf(p ptxgen.Pred, token ptxgen.U32) func() abi.Route {
 	entry := k.mem.Handle.Routes.At(k.Handle, token).At(k.Lane()).LoadU32(ptxgen.When(p.And(k.InTopK())))
-	return func() abi.Route { return abi.Route{Bins: k.bins, Entry: k.OrNone(entry)} }
+	return func() abi.Route { return k.routeOf(entry) }
 }

@@ -16,6 +16,8 @@ type rowLayout interface {
 }
 
 type handshakeSteps interface {
+	// needsCount holds if a rank of the node needs word i of a record's Counts.
+	needsCount(local, i ptxgen.U32) ptxgen.Pred
 	// expertWords is the part of a record's Experts that a rank of the node needs.
 	expertWords(local ptxgen.U32) (first ptxgen.U32, words int)
 	// placeOn has a warp fill the block's tables for one rank of the node, and returns the rows that it receives.
@@ -44,6 +46,8 @@ type combineSteps interface {
 
 // byRank is the default layout. A row has the indices and weights of all the token's top-k slots.
 type byRank struct{ *kernel }
+
+func (k byRank) needsCount(_, i ptxgen.U32) ptxgen.Pred { return i.LtN(k.Shape.RanksPerNode) }
 
 func (k byRank) expertWords(local ptxgen.U32) (ptxgen.U32, int) {
 	return local.MulN(k.Shape.LocalExperts()), k.Shape.LocalExperts()

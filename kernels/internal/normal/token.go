@@ -68,7 +68,7 @@ func tailOf[A ptxgen.Address](k *kernel, message ptxgen.Ptr[A]) token {
 	if k.writesSources() {
 		t.source = load(m.Source, k.U32(0))
 	}
-	t.route = abi.Route{Bins: k.bins, Entry: k.OrNone(load(m.Route, k.Lane(), inTopK))}
+	t.route = k.routeOf(load(m.Route, k.Lane(), inTopK))
 	return t
 }
 
@@ -117,7 +117,7 @@ func (k *kernel) deliver(c warp.Copier, t token, sinks ...sink) {
 			k.storeTail(t, s)
 		}
 	}
-	if k.msg.RowBytes%ptxgen.BulkAlign == 0 {
+	if k.msg.FitsTMA() {
 		c.FanOut(transfer)
 		return
 	}
