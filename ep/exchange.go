@@ -11,7 +11,7 @@ import (
 
 // protocol changes whenever ranks of two releases could not work together: in what they tell each other on the host,
 // or in what their kernels do.
-const protocol = 3
+const protocol = 4
 
 // exchange is one collective step: it gives every rank's value to all, or the first failure.
 func exchange[T any](ctx context.Context, g *Group, name string, own error, value T) ([]T, error) {

@@ -87,8 +87,9 @@ type LowArena struct {
 	Staged   Flags // [call slot][block] it has done its share of the send
 	Listened Flags // [call slot][block] it has heard or masked each of its peers
 	Done     Flags // [call slot][block][local rank] that block is done with this rank's rows
-	// Delivered is [call slot][local rank][block]: that block has done its share of the send. Masking does without.
-	Delivered Flags
+	// Delivered is [call slot][local rank][block]: the low half of the epoch of the last call in which that block did
+	// its share of the send. A call slot's are whole vectors. Masking does without.
+	Delivered Array[ptxgen.U32]
 	Absent    Array[ptxgen.U32] // [call slot][rank] not zero if the call goes without that rank
 	Masked    Array[ptxgen.U32] // [rank] not zero once it is masked
 
@@ -104,7 +105,7 @@ func newLowArena(s Shape, h Header, p *packer) LowArena {
 		Staged:    list[ptxgen.U64](p, low.InFlight*s.SMs),
 		Listened:  list[ptxgen.U64](p, low.InFlight*s.SMs),
 		Done:      list[ptxgen.U64](p, low.InFlight*s.SMs*s.RanksPerNode),
-		Delivered: list[ptxgen.U64](p, low.InFlight*s.RanksPerNode*s.SMs),
+		Delivered: table[ptxgen.U32](p, low.InFlight, AlignUp(s.RanksPerNode*s.SMs, VectorWords)),
 		Absent:    list[ptxgen.U32](p, low.InFlight*s.Ranks()),
 		Masked:    list[ptxgen.U32](p, s.Ranks()),
 		Mailbox:   newMailbox(s, h, p, s.RanksPerNode, 1, low.Masking),

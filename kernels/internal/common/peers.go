@@ -34,16 +34,6 @@ func (k *Context) Flag(reason warp.Reason, rank ptxgen.U32) warp.Cause {
 	return warp.Cause{Reason: reason, Peer: rank, Want: k.Epoch}
 }
 
-// PollOrder is that of a load among several in one pass of a wait. An acquire holds up the loads after it, so only the
-// last is one. It empties the L1 cache for all of them, and nothing that they guard is read before the pass has ended.
-// That is how the hardware works; PTX promises it only for the last word.
-func PollOrder(last bool) ptxgen.Access {
-	if last {
-		return ptxgen.Acquire(ptxgen.Sys)
-	}
-	return ptxgen.Relaxed(ptxgen.Sys)
-}
-
 // Barrier waits for the peer blocks: those with this block's index on the node's other ranks. Their flags start at
 // first. When it returns, they are done with this rank's memory.
 //

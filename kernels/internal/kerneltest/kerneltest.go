@@ -50,8 +50,7 @@ func New(t *testing.T, expanded bool) *Rank {
 		Owner:   1,
 	}
 	require.NoError(t, o.Err())
-	peers := numfmt.Bytes([]gpu.Ptr{r.Call.Arena})
-	require.NoError(t, r.stream.Upload(t.Context(), r.Memory.Peers.Host(r.Call.Arena), peers))
+	Store(r, r.Memory.Peers.Host(r.Call.Arena), r.Call.Arena)
 	return r
 }
 
@@ -69,6 +68,11 @@ func (r *Rank) Run(generate Generator, v abi.Variant, args []uint64) {
 // Upload puts numbers on the device.
 func Upload[T numfmt.Number](r *Rank, values ...T) gpu.Ptr {
 	return r.owned.Upload(r.t.Context(), r.stream, numfmt.Bytes(values))
+}
+
+// Store puts numbers at an address.
+func Store[T numfmt.Number](r *Rank, at gpu.Ptr, values ...T) {
+	require.NoError(r.t, r.stream.Upload(r.t.Context(), at, numfmt.Bytes(values)))
 }
 
 // Download reads n numbers.

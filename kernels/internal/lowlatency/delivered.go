@@ -2,7 +2,6 @@ package lowlatency
 
 import (
 	"github.com/warpbell/warpbell/internal/abi"
-	"github.com/warpbell/warpbell/kernels/internal/common"
 	"github.com/warpbell/warpbell/ptxgen"
 	"github.com/warpbell/warpbell/ptxgen/warp"
 )
@@ -12,8 +11,8 @@ import (
 // rank is in a call wholly or not at all, so one flag covers all.
 
 // rowsFlag is one of those flags in an arena. i counts the blocks of the node.
-func (k *kernel) rowsFlag(arena ptxgen.Global, i ptxgen.U32) abi.Global[ptxgen.U64] {
-	return k.mem.Arena.Delivered.At(arena, k.CallSlot.MulN(k.Shape.RanksPerNode*k.Shape.SMs).Add(i))
+func (k *kernel) rowsFlag(arena ptxgen.Global, i ptxgen.U32) abi.Words {
+	return k.mem.Arena.Delivered.At(arena, k.CallSlot).At(i)
 }
 
 // tellRows has warp 1 raise the block's flags. A barrier must precede it. A block that had no rows saves the fence.
@@ -23,27 +22,29 @@ func (k *kernel) tellRows(hadRows ptxgen.Pred) {
 			k.If(hadRows, func() { k.Fence(ptxgen.Sys) }) // the block's rows, before the flags that awaitRows acquires
 			k.Across(k.Shape.RanksPerNode, func(local ptxgen.U32, active ptxgen.Pred) {
 				k.rowsFlag(k.PeerArena(local, active), k.Local.MulN(k.Shape.SMs).Add(k.Block())).
-					Store(k.Epoch, ptxgen.Relaxed(ptxgen.Sys), ptxgen.When(active))
+					Store(k.Epoch.U32(), ptxgen.Relaxed(ptxgen.Sys), ptxgen.When(active))
 			})
 		})
 	})
 }
 
-// awaitRows waits for the flags of every block of the node. Only a call that no rank refuses has them all.
+// awaitRows waits for the flags of every block of the node. Only a call that no rank refuses has them all. A lane
+// acquires a vector of them at once, because each acquire holds up the loads after it.
 func (k *kernel) awaitRows(w warp.Waiter) {
 	flags := k.Shape.RanksPerNode * k.Shape.SMs
-	loads := min(4, abi.CeilDiv(flags, ptxgen.WarpSize))
-	k.For(k.U32(0), k.U32(flags), k.U32(loads*ptxgen.WarpSize), func(first ptxgen.U32) {
+	k.Across(abi.CeilDiv(flags, abi.VectorWords), func(vector ptxgen.U32, active ptxgen.Pred) {
+		first := vector.MulN(abi.VectorWords)
 		w.Until(func() (ptxgen.Pred, warp.Cause) {
-			why := k.Flag(abi.WaitSend, k.Rank)
-			why.Seen = k.Epoch
-			for j := range loads {
-				i := first.Add(k.Lane()).AddN(j * ptxgen.WarpSize).MinN(flags - 1)
-				seen := k.rowsFlag(k.Arena, i).Load(common.PollOrder(j == loads-1))
-				why.Peer = ptxgen.Select(seen.Lt(why.Seen), k.RankOf(k.Node, i.DivN(k.Shape.SMs)), why.Peer)
-				why.Seen = why.Seen.Min(seen)
+			epochs := k.rowsFlag(k.Arena, first).LoadVec(abi.VectorWords, ptxgen.Acquire(ptxgen.Sys), ptxgen.When(active))
+			behind, block := k.S32(0), first
+			for j, epoch := range epochs {
+				calls := k.Epoch.U32().Sub(epoch).S32() // negative if the block is ahead
+				later := first.AddN(j).LtN(flags).And(calls.Gt(behind))
+				behind, block = ptxgen.Select(later, calls, behind), ptxgen.Select(later, first.AddN(j), block)
 			}
-			return why.Seen.Lt(why.Want), why
+			why := k.Flag(abi.WaitSend, k.RankOf(k.Node, block.DivN(k.Shape.SMs)))
+			why.Seen = k.Epoch.Sub(behind.U32().U64())
+			return behind.GtN(0), why
 		})
 	})
 }

@@ -32,6 +32,27 @@ func TestRowsGoToTheirExpertsAndComeBackWeighted(t *testing.T) {
 	assert.Zero(t, abi.TakeVerdict(r.Status))
 }
 
+func TestABlocksFlagIsComparedAcrossTheWrapOfItsEpoch(t *testing.T) {
+	for _, epoch := range []uint64{1, 1<<31 - 1, 1 << 31, 1<<32 - 1, 1 << 32, 1<<32 + 1} {
+		for _, flag := range []uint64{epoch - 1, epoch, epoch + 1} {
+			r := kerneltest.New(t, false)
+			arena := &r.Memory.Low.Arena
+			kerneltest.Store(r, arena.Epochs.Host(r.Call.Arena), epoch-1, epoch-1)
+			call := abi.LowCall{Call: r.Call, Phase: abi.Send, IndexBytes: 4, Counts: kerneltest.Upload[int32](r, 0, 0, 0, 0)}
+			r.Run(Dispatch, abi.Variant{Op: abi.LowDispatch}, call.AppendArgs(nil))
+			kerneltest.Store(r, arena.Delivered.Host(r.Call.Arena), uint32(epoch), uint32(flag))
+			call.Phase = abi.Receive
+			r.Run(Dispatch, abi.Variant{Op: abi.LowDispatch}, call.AppendArgs(nil))
+
+			failure, failed := abi.ReadFailure(r.Status)
+			if assert.Equal(t, flag < epoch, failed, "epoch %#x, flag %#x", epoch, flag) && failed {
+				assert.Equal(t, abi.WaitSend, failure.Reason)
+				assert.Equal(t, []uint64{epoch, flag}, []uint64{failure.Want, failure.Seen})
+			}
+		}
+	}
+}
+
 func TestEveryFormatWithScalesHasAnEncoder(t *testing.T) {
 	for f := range numfmt.Formats {
 		assert.Equal(t, f.Scaled(), encoders[f.Spec().FileType] != nil, f)

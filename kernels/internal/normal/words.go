@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/warpbell/warpbell/internal/abi"
-	"github.com/warpbell/warpbell/kernels/internal/common"
 	"github.com/warpbell/warpbell/ptxgen"
 	"github.com/warpbell/warpbell/ptxgen/warp"
 )
@@ -30,6 +29,9 @@ func (k *kernel) sendWord(local ptxgen.U32, r recordWord, value ptxgen.U32) {
 }
 
 // awaitWords waits for some words, all at once, and returns their values. Those are 0 in lanes that are not active.
+//
+// It acquires only the first, and loads that last, because an acquire holds up the loads after it. A value needs no
+// ordering, and a rank's memory is touched only after hearNode has acquired a word of that rank's.
 func (k *kernel) awaitWords(w warp.Waiter, words ...recordWord) (values []ptxgen.U32) {
 	seen := make([]ptxgen.Var[ptxgen.U32], len(words))
 	for i := range seen {
@@ -39,7 +41,11 @@ func (k *kernel) awaitWords(w warp.Waiter, words ...recordWord) (values []ptxgen
 		waiting, why := k.Bool(false), k.Flag(abi.WaitRecord, words[0].source)
 		why.Seen = k.Epoch.SubN(1) // the last call could not end without it
 		for i, r := range slices.Backward(words) {
-			word := k.wordIn(k.Arena, r).Load(common.PollOrder(i == 0), ptxgen.When(r.active))
+			order := ptxgen.Relaxed(ptxgen.Sys)
+			if i == 0 {
+				order = ptxgen.Acquire(ptxgen.Sys)
+			}
+			word := k.wordIn(k.Arena, r).Load(order, ptxgen.When(r.active))
 			seen[i].Set(word.U32())
 			missing := r.active.And(word.ShrN(32).U32().Ne(k.Epoch.U32()))
 			waiting = waiting.Or(missing)
