@@ -3,6 +3,7 @@ package lowlatency
 import (
 	"github.com/warpbell/warpbell/ibgda"
 	"github.com/warpbell/warpbell/internal/abi"
+	"github.com/warpbell/warpbell/kernels/internal/common"
 	"github.com/warpbell/warpbell/ptxgen"
 	"github.com/warpbell/warpbell/ptxgen/warp"
 )
@@ -39,14 +40,14 @@ func (c combiner) send() {
 	if c.pulls {
 		return
 	}
-	rows := r.mostRows().MulN(r.pushedSources())
-	c.ifSound(func(warp.Waiter) { r.pushRows(rows) })
+	pieces := r.mostRows().MulN(r.pushedSources() * r.pieces())
+	c.ifSound(func(warp.Waiter) { r.pushRows(pieces) })
 	c.work.Sync() // every warp's rows, before the flags
 	if c.masking {
 		c.announce(c.mem.Arena.Staged)
 		r.notifyNode()
 	} else {
-		c.tellRows(c.Block().Lt(rows))
+		c.tellRows(c.Block().Lt(pieces))
 	}
 }
 
@@ -72,13 +73,26 @@ func (r returner) mostRows() ptxgen.U32 {
 	return most.Get().Reduce(ptxgen.Max)
 }
 
-// copyRows copies each active lane's result to that lane's address.
-func (r returner) copyRows(of result, active ptxgen.Pred, to ptxgen.Global) {
+// pieceBytes is how much of a row one warp pushes. Sums differ in their number of terms, so they are cut, and every
+// warp gets about the same work.
+func (r returner) pieceBytes() int {
 	if r.Shape.LocalReduce {
-		r.sumRows(of, active, to)
+		return r.pipeline.Stages * r.pipeline.Step
+	}
+	return r.rowBytes
+}
+
+func (r returner) pieces() int { return abi.CeilDiv(r.rowBytes, r.pieceBytes()) }
+
+// copyRows copies a span of each active lane's result to that span of the row at the lane's address.
+func (r returner) copyRows(of result, active ptxgen.Pred, to ptxgen.Global, span common.Span) {
+	to, rows := to.Add(span.From.U64()), r.Rows.Data.Add(span.From.U64())
+	bytes := span.To.Sub(span.From)
+	if r.Shape.LocalReduce {
+		r.sumRows(of, active, to, rows, bytes)
 		return
 	}
-	r.pipeline.CopyEach(active, to, r.Rows.Data.Index(of.index, r.rowBytes), r.U32(r.rowBytes), func() {})
+	r.pipeline.CopyEach(active, to, rows.Index(of.index, r.rowBytes), bytes, func() {})
 }
 
 // notifyNode tells each intra-node peer where the rows are that it reads in place, and raises its flag.
@@ -118,16 +132,17 @@ func (r returner) writePlaces(peer ptxgen.U32) {
 }
 
 // pushRows copies the rows of the node's ranks to their return slots. It takes the ranks in turn, up to that many
-// places in their lists.
-func (r returner) pushRows(rows ptxgen.U32) {
+// pieces of the places in their lists.
+func (r returner) pushRows(pieces ptxgen.U32) {
 	sources := max(1, r.pushedSources())
-	r.spread(rows, func(i ptxgen.U32, inside ptxgen.Pred) {
+	r.spread(pieces, func(piece ptxgen.U32, inside ptxgen.Pred) {
+		i, from := piece.DivN(r.pieces()), piece.RemN(r.pieces()).MulN(r.pieceBytes())
 		source := r.RankOf(r.Node, i.RemN(sources).Add(r.Local).AddN(1).RemN(r.Shape.RanksPerNode))
 		nth := i.DivN(sources)
 		row := r.result(source, nth, inside)
 		active := r.unmasked(source, nth.Lt(r.rowsFrom(source, inside)))
 		to := r.arenaOf(source, inside).Add(r.ownSlotHere().returned(row.returnSlot))
-		r.copyRows(row, active, to)
+		r.copyRows(row, active, to, common.Span{From: from, To: from.AddN(r.pieceBytes()).MinN(r.rowBytes)})
 	})
 	r.pipeline.Settle()
 }
@@ -154,7 +169,7 @@ func (r returner) postRows(w warp.Waiter) {
 			if r.Shape.LocalReduce {
 				active = row.index.NeN(0)
 			}
-			r.copyRows(row, active, r.Window.Add(out))
+			r.copyRows(row, active, r.Window.Add(out), common.Span{From: r.U32(0), To: r.U32(r.rowBytes)})
 			r.pipeline.Settle()
 			lastPeer.Set(peer)
 			ticket.Set(r.Table.Direct(peer).Stripe(r.Warp).

@@ -77,6 +77,11 @@ func (d dispatcher) stagePiece(token, first ptxgen.U32, count int) {
 	rowBytes, scaled := d.Shape.WideRowBytes(), d.Variant.Format.Scaled()
 	inside := func(i int) ptxgen.Pred { return first.AddN(i * ptxgen.WarpSize).LtN(rowBytes / abi.VectorBytes) }
 	expert := d.expert(token, d.Lane(), d.InTopK())
+	firstPiece := ptxgen.When(first.LtN(d.Shape.TopK))
+	var weight ptxgen.U32
+	if d.Shape.LocalReduce {
+		weight = d.TokenWeights.Row(token, d.Shape.TopK).At(d.Lane()).Load(firstPiece)
+	}
 	from := d.TokenData.Index(token, rowBytes).Index(first, abi.VectorBytes)
 	vectors := make([][]ptxgen.U32, count)
 	for i := range vectors {
@@ -87,13 +92,9 @@ func (d dispatcher) stagePiece(token, first ptxgen.U32, count int) {
 		scales = d.cast(vectors)
 	}
 
-	firstPiece := ptxgen.When(first.LtN(d.Shape.TopK))
 	d.mem.Handle.Experts.At(d.Handle, token).At(d.Lane()).Store(expert, firstPiece)
 	distinct, _ := d.withoutRepeats(expert)
-	var weight ptxgen.U32
-	if d.Shape.LocalReduce { // the experts' ranks then need every slot
-		weight = d.TokenWeights.Row(token, d.Shape.TopK).At(d.Lane()).Load(firstPiece)
-	} else {
+	if !d.Shape.LocalReduce { // with it, the experts' ranks need every slot
 		expert = distinct
 	}
 	active, messages := d.messagesOf(token, distinct)

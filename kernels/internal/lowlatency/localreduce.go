@@ -33,8 +33,9 @@ func (d dispatcher) listTerms(slots slotsHere, at, row ptxgen.U32) ptxgen.U32 {
 	return at.ShlN(abi.TermsBits).Or(slots.chosen.Ballot().OnesCount()).Mul(below.EqN(0).U32())
 }
 
-// sumRows is copyRows for local reduction: it writes the weighted sum that each active lane's result stands for.
-func (r returner) sumRows(of result, active ptxgen.Pred, to ptxgen.Global) {
+// sumRows is copyRows for local reduction: it writes the weighted sum that each active lane's result stands for,
+// over some bytes. rows is where those start in row 0.
+func (r returner) sumRows(of result, active ptxgen.Pred, to, rows ptxgen.Global, bytes ptxgen.U32) {
 	left := ptxgen.NewVar(of.index.AndN(1<<abi.TermsBits - 1).Mul(active.U32()))
 	r.Loop(func(done ptxgen.Exit) {
 		done.If(left.Get().EqN(0).All())
@@ -44,19 +45,20 @@ func (r returner) sumRows(of result, active ptxgen.Pred, to ptxgen.Global) {
 		term := r.mem.Handle.Terms.At(r.Handle, of.index.FromLane(terms.Owner).ShrN(abi.TermsBits)).At(terms.Ordinal).
 			Load(ptxgen.When(terms.Active))
 		feed := r.pipeline.Start(common.Sources{
-			Active: terms.Active, At: r.Rows.Data.Index(term[0], r.rowBytes), Bytes: r.U32(r.rowBytes),
-			Ends: &last, Once: true,
+			Active: terms.Active, At: warp.PtrFrom(rows, terms.Owner).Index(term[0], r.rowBytes),
+			Bytes: bytes.FromLane(terms.Owner), Ends: &last, Once: true,
 		})
 		r.EachLane(terms.Taken, func(owner ptxgen.U32) {
-			r.sumFed(feed, terms.Active.And(terms.Owner.Eq(owner)), term[1], warp.PtrFrom(to, owner))
+			its := terms.Active.And(terms.Owner.Eq(owner))
+			r.sumFed(feed, its, term[1], warp.PtrFrom(to, owner), bytes.FromLane(owner))
 		})
 	})
 }
 
-// sumFed takes each active lane's row from a feed, and writes their weighted sum.
-func (r returner) sumFed(feed common.Feed, active ptxgen.Pred, weights ptxgen.U32, to ptxgen.Global) {
-	r.For(r.U32(0), r.U32(r.rowBytes), r.U32(feed.Step), func(at ptxgen.U32) {
-		step := r.NewStep(at, r.U32(r.rowBytes), feed.Step)
+// sumFed takes some bytes of each active lane's row from a feed, and writes their weighted sum.
+func (r returner) sumFed(feed common.Feed, active ptxgen.Pred, weights ptxgen.U32, to ptxgen.Global, bytes ptxgen.U32) {
+	r.For(r.U32(0), bytes, r.U32(feed.Step), func(at ptxgen.U32) {
+		step := r.NewStep(at, bytes, feed.Step)
 		sums := r.NewSums(step.Values())
 		r.EachLane(active, func(lane ptxgen.U32) {
 			feed.TakeValues(func(values []ptxgen.F32) { addWeighted(sums, weights.FromLane(lane), values) })
