@@ -61,7 +61,7 @@ func dispatchWorker(k *kernel, opened ptxgen.Pred) {
 			k.If(k.CountOnly().Not(), func() {
 				k.byRole(d.send, d.forward)
 				k.markUnusedRows()
-				k.layout.padGroups()
+				k.layout.completeRows()
 			})
 			k.layout.countExpertRows(w)
 			if k.copyWarps > 0 {

@@ -10,7 +10,6 @@ import (
 func (expanded) laneWeight(t token) ptxgen.U32 { return t.weight.FromLane(t.expert) }
 
 func (expanded) forRows(t token, entry ptxgen.U32) token {
-	t.route.Entry = t.route.Entry.FromLane(entry)
 	t.weight = t.weight.FromLane(entry)
 	return t
 }
@@ -27,12 +26,28 @@ func (k expanded) toRows(at destination, to abi.RowTensors) sink {
 		s.byWarp = func(t token, lane ptxgen.U32) { k.storeScales(scales.fromLane(lane), t.scales) }
 	}
 	s.byLane = func(t token) {
-		index := t.route.Bin().RemN(k.bins.Groups).S64()
-		to.Indices.At(at.row).Store(index, ptxgen.When(at.active.And(common.Present(to.Indices.Ptr))))
 		to.Weights.At(at.row).Store(t.weight, ptxgen.When(at.active.And(k.Weighted())))
 		k.storeSource(t, at, to)
 	}
 	return s
+}
+
+// completeRows writes what a rank knows of its rows from the counts alone, and so need not cross a link.
+func (k expanded) completeRows() {
+	k.If(common.Present(k.Rows.Indices.Ptr), k.writeIndices)
+	k.padGroups()
+}
+
+// writeIndices gives each row the index of its group. Workers take groups in turn.
+func (k expanded) writeIndices() {
+	first := k.Warp.MulN(k.Shape.SMs).Add(k.Block())
+	k.For(first, k.U32(k.bins.Groups), k.U32(k.allWorkers()), func(expert ptxgen.U32) {
+		before := k.tables.groupEnds.At(expert.SubN(1)).Load(ptxgen.When(expert.NeN(0)))
+		start := alignRows(before, k.batch(abi.BatchSlack))
+		k.For(start.Add(k.Lane()), k.tables.groupEnds.At(expert).Load(), k.U32(ptxgen.WarpSize), func(row ptxgen.U32) {
+			k.Rows.Indices.At(row).Store(expert.S64())
+		})
+	})
 }
 
 // padGroups clears the rows that round each group up. A worker takes those whose numbers are its own, modulo all.

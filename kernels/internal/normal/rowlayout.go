@@ -33,7 +33,8 @@ type dispatchSteps interface {
 	toRows(at destination, to abi.RowTensors) sink
 	// forRows is a token as a copy warp needs it, whose lanes have the rows of those entries of its route.
 	forRows(t token, entry ptxgen.U32) token
-	padGroups()
+	// completeRows writes the parts of this rank's rows that no sender does.
+	completeRows()
 }
 
 type combineSteps interface {
@@ -123,6 +124,6 @@ func (k byRank) passWeights(to output, t terms, _ ptxgen.Pred) {
 	to.weights.At(k.Lane()).Ptr.Store(acc.total[0].Get(), ptxgen.When(k.InTopK()))
 }
 
-func (byRank) padGroups()                                              {}
+func (byRank) completeRows()                                           {}
 func (byRank) clearUnusedWeights(output, abi.Route)                    {}
 func (byRank) passRemoteWeights(output, terms, abi.Route, destination) {}
