@@ -8,7 +8,7 @@ import (
 
 // fetchBudget is the shared memory of the copy warps, with ordinary memory. They move several rows for each one that
 // the workers do, and over a longer way.
-func (k *kernel) fetchBudget() int { return k.rowBudget() * 17 / 32 }
+func (k *kernel) fetchBudget() int { return k.rowBudget() * 11 / 16 }
 
 // fetchTokens is a copy warp that copies staged tokens into this rank's ordinary memory.
 func (k *kernel) fetchTokens() {
@@ -27,6 +27,9 @@ func (k *kernel) fetchTokens() {
 	}
 	shape := common.PipelineShape{
 		Warps: k.copyWarps, Budget: k.fetchBudget(), Stages: 2, Tail: k.msg.Bytes - k.msg.RowBytes,
+	}
+	if shape.Cut(k.msg.RowBytes).Step < k.msg.RowBytes { // longer copies gain more than a second stage does
+		shape.Stages = 1
 	}
 	pipeline := common.NewPipeline(k.Builder, k.copyWarpIndex(), shape.Cut(k.msg.RowBytes))
 	k.serve(relaxed, func(j copyJob) {
