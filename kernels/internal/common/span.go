@@ -8,7 +8,7 @@ import (
 // Span is some bytes of a BF16 row. Both ends are multiples of a vector.
 type Span struct {
 	From, To ptxgen.U32
-	More     ptxgen.Pred // from EachSpan: the next token has a span in the same run
+	RunEnd   ptxgen.U32 // from EachSpan: where its run ends, in units from the start of this row
 }
 
 // EachSpan cuts the rows of some tokens into units of that many bytes, and shares them out in equal runs. It runs f for
@@ -27,7 +27,7 @@ func (k *Context) EachSpan(tokens, share ptxgen.U32, shares, unit int, f func(to
 		if units > 1 {
 			s = Span{From: next.Get().Sub(first).MulN(unit), To: end.Sub(first).MinN(units).MulN(unit).MinN(rowBytes)}
 		}
-		s.More = first.AddN(units).Lt(end)
+		s.RunEnd = end.Sub(first)
 		f(token, s)
 		next.Set(first.AddN(units))
 	})

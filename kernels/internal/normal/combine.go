@@ -26,6 +26,8 @@ func Combine(s abi.Shape, v abi.Variant) (*ptxgen.Kernel, error) {
 	r.workers, r.copyWarps = s.StagingWorkers(), abi.MaxCopyWarps
 	if s.Nodes > 1 {
 		r.copyWarps /= 2 // the workers need the registers
+	} else if r.reducesLocally && !v.Ordinary { // few rows are staged, so the L2 cache has room for both slots
+		r.openRequests = abi.StagingSlots
 	}
 	return build(s, v, r)
 }
@@ -36,9 +38,7 @@ type combiner struct {
 	w        warp.Waiter
 	pipeline common.Pipeline
 	stage    stage
-	// On one node a worker asks for a token's first piece while it sums the last of the token before. askAhead does
-	// that.
-	askAhead   func()
+	// askedAhead holds once requests run ahead of the sums. On one node they do so from one token to the next.
 	askedAhead ptxgen.Var[ptxgen.Pred]
 }
 
@@ -51,10 +51,8 @@ func combineWorker(k *kernel, opened ptxgen.Pred) {
 	work := func(p ptxgen.Pred, role func(combiner)) {
 		k.If(p, func() {
 			k.Watchdog.Guard(k.Builder, func(w warp.Waiter) {
-				role(combiner{
-					kernel: k, w: w, pipeline: pipeline, stage: k.newStage(),
-					askAhead: func() {}, askedAhead: ptxgen.NewVar(k.Bool(false)),
-				})
+				asked := ptxgen.NewVar(k.Bool(false))
+				role(combiner{kernel: k, w: w, pipeline: pipeline, stage: k.newStage(), askedAhead: asked})
 			})
 		})
 	}
@@ -130,14 +128,8 @@ func (c combiner) gather() {
 		}
 		c.withWeights(span, func() { c.layout.clearUnusedWeights(out, r) })
 		if s.Nodes == 1 {
-			if c.copyWarps > 0 {
-				next := c.routeIf(span.More, index.AddN(1))
-				c.askAhead = func() {
-					c.If(span.More, func() { c.askFor(c.destinations(next(), c.Node), c.U32(0)) })
-					c.askedAhead.Set(span.More)
-				}
-			}
 			c.sumRows(out, span, at)
+			c.askedAhead.Set(c.Bool(true))
 			return
 		}
 		c.eachRing(h, h.opens, func(r ring, _ ptxgen.U32) { r.await(c.w, r.arrival()) })

@@ -38,11 +38,23 @@ func (c combiner) staged(at destination) ptxgen.Pred {
 	return at.active.And(staged)
 }
 
-// askFor asks for the piece of a token's staged rows that starts at a byte.
-func (c combiner) askFor(at destination, from ptxgen.U32) {
+// askFor asks for a piece of a token's staged rows.
+func (c combiner) askFor(at destination, piece ptxgen.U32) {
 	staged := c.staged(at)
 	index := warp.CountBelow(c.Builder, staged)
-	c.stage.ask(at.where(staged), ptxgen.Relaxed(ptxgen.Sys), index, from.DivN(c.piece.RowBytes))
+	c.stage.ask(at.where(staged), ptxgen.Relaxed(ptxgen.Sys), index, piece)
+}
+
+// prepareRequest returns a function that asks for a piece, if the worker will sum it. Pieces count from the start of
+// out's row, and on one node go on into those of the next tokens.
+func (c combiner) prepareRequest(out output, span common.Span, at destination, piece ptxgen.U32) (ask func()) {
+	pieces := abi.CeilDiv(c.msg.RowBytes, c.piece.RowBytes)
+	if c.Shape.Nodes > 1 {
+		return func() { c.If(piece.LtN(pieces), func() { c.askFor(at, piece) }) }
+	}
+	inRun := piece.Lt(span.RunEnd)
+	route := c.routeIf(inRun, out.token.Add(piece.DivN(pieces)))
+	return func() { c.If(inRun, func() { c.askFor(c.destinations(route(), c.Node), piece.RemN(pieces)) }) }
 }
 
 // sumRows writes a span of the sum of a token's rows on this node and of any further terms.
@@ -56,21 +68,34 @@ func (c combiner) sumRows(out output, span common.Span, at destination, further 
 		c.sumSpan(out, span, whole.from(span.From), at.active)
 		return
 	}
-	// Rows are staged a piece at a time, so that they are read from the L2 cache. The next is asked for as one comes.
+	// Rows are staged a piece at a time, so that they are read from the L2 cache.
 	size := c.piece.RowBytes
 	index := warp.CountBelow(c.Builder, staged.active)
 	pushed := c.termsAt(staged).active
-	c.If(c.askedAhead.Get().Not(), func() { c.askFor(at, span.From) })
+	c.If(c.askedAhead.Get().Not(), func() {
+		first := span.From.DivN(size)
+		c.askFor(at, first)
+		for ahead := 1; ahead < c.openRequests; ahead++ {
+			ask := c.prepareRequest(out, span, at, first.AddN(ahead))
+			c.stage.nextSlot(c.w)
+			ask()
+		}
+	})
 	c.For(span.From, span.To, c.U32(size), func(from ptxgen.U32) {
-		message := c.stage.current().Index(index, c.piece.Bytes)
+		ask := c.prepareRequest(out, span, at, from.DivN(size).AddN(c.openRequests))
+		message := c.stage.oldest().Index(index, c.piece.Bytes)
 		c.stage.nextSlot(c.w)
 		c.FenceAsyncGlobal() // the acquire of the answers, before TMA reads the pieces
-		piece := common.Span{From: from, To: from.AddN(size).Min(span.To)}
-		c.IfElse(piece.To.Lt(span.To), func() { c.askFor(at, piece.To) }, c.askAhead)
-
+		spareSlot := c.openRequests < c.stagingSlots
+		if spareSlot {
+			ask()
+		}
 		all := whole.from(from).with(terms{active: staged.active, data: message, weights: c.piece.Weights.In(message)})
 		all.active = whole.active.Or(pushed)
-		c.sumSpan(out, piece, all, at.active)
+		c.sumSpan(out, common.Span{From: from, To: from.AddN(size).Min(span.To)}, all, at.active)
+		if !spareSlot {
+			ask()
+		}
 	})
 }
 

@@ -50,10 +50,12 @@ func (k *kernel) serve(order ptxgen.Access, do func(copyJob)) {
 	})
 }
 
-// watched is the inbox of one of the requests that can be open in a block, and the word there for one of its rows.
+// watched is the inbox of one of the requests that can be open in a block, and the word there for one of its rows. An
+// inbox's requests go to different copy warps, which evens out their work when tokens differ in their rows.
 func (k *kernel) watched(i, ordinal ptxgen.U32) (inbox, word ptxgen.U32) {
 	inboxes := k.Shape.RanksPerNode * k.workers
-	return i.RemN(inboxes), i.DivN(inboxes).MulN(k.Shape.RowsOnARank()).Add(ordinal)
+	slot := i.DivN(inboxes)
+	return i.Add(slot).RemN(inboxes), slot.MulN(k.Shape.RowsOnARank()).Add(ordinal)
 }
 
 // awaitRequests waits for some requests, and loads a word of one in each active lane.
@@ -66,6 +68,10 @@ func (k *kernel) awaitRequests(
 		k.Across(abi.CeilDiv(all, k.copyWarps), func(n ptxgen.U32, _ ptxgen.Pred) {
 			i := n.MulN(k.copyWarps).Add(k.copyWarpIndex())
 			fresh := k.loadRequest(word, k.inboxWord(k.watched(i, k.U32(0))), i.LtN(all))
+			if k.combines && k.openRequests > 1 { // a call starts in slot 0, whose answers should not wait for slot 1's
+				urgent := fresh.And(abi.RequestIn(word.Get()).Slot.EqN(0))
+				fresh = urgent.Or(fresh.And(urgent.Any().Not()))
+			}
 			found.Set(ptxgen.Select(fresh, i, k.U32(abi.None)))
 			some.If(fresh.Any())
 		})

@@ -60,6 +60,11 @@ func (k *kernel) stagingSlot(arena ptxgen.Global, worker, slot ptxgen.U32) ptxge
 // current is the staging slot of the last request, or the one that nextSlot has made free for the next.
 func (s stage) current() ptxgen.Global { return s.stagingSlot(s.Arena, s.Warp, s.slot.Get()) }
 
+// oldest is the staging slot of the request that nextSlot will wait for.
+func (s stage) oldest() ptxgen.Global {
+	return s.stagingSlot(s.Arena, s.Warp, s.slot.Get().AddN(s.stagingSlots+1-s.openRequests).RemN(s.stagingSlots))
+}
+
 // split parts the destinations on this rank, which the worker can reach itself, from those on others.
 func (k *kernel) split(at destination) (own, others destination) {
 	here := at.local.Eq(k.Local)
