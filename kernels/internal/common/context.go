@@ -74,6 +74,9 @@ func (k *Context) UnlessAborted(body func(w warp.Waiter)) {
 // Generation loads the number of times that the arena was cleared.
 func (k *Context) Generation() ptxgen.U32 { return k.Memory.Generation.In(k.Arena).Load() }
 
+// GridWarp numbers a warp within the grid, so that the first few are on different SMs.
+func (k *Context) GridWarp() ptxgen.U32 { return k.Warp.MulN(k.Shape.SMs).Add(k.Block()) }
+
 // IsLeader holds in the one lane that acts for the warp.
 func (k *Context) IsLeader() ptxgen.Pred { return warp.IsLeader(k.Builder) }
 

@@ -11,6 +11,9 @@ type Span struct {
 	RunEnd   ptxgen.U32 // from EachSpan: where its run ends, in units from the start of this row
 }
 
+// WholeRow is the span of all of one.
+func (k *Context) WholeRow() Span { return Span{From: k.U32(0), To: k.U32(k.Shape.WideRowBytes())} }
+
 // EachSpan cuts the rows of some tokens into units of that many bytes, and shares them out in equal runs. It runs f for
 // each token in one of the runs, with the part of its row that the run has. So even a few tokens keep all warps busy.
 // It takes more tokens than the shape allows.
@@ -23,7 +26,7 @@ func (k *Context) EachSpan(tokens, share ptxgen.U32, shares, unit int, f func(to
 		finished.If(next.Get().Ge(end))
 		token := next.Get().DivN(units)
 		first := token.MulN(units)
-		s := Span{From: k.U32(0), To: k.U32(rowBytes)}
+		s := k.WholeRow()
 		if units > 1 {
 			s = Span{From: next.Get().Sub(first).MulN(unit), To: end.Sub(first).MinN(units).MulN(unit).MinN(rowBytes)}
 		}

@@ -90,7 +90,7 @@ func (c combiner) fillShare() {
 }
 
 func (c combiner) eachSpan(tokens ptxgen.U32, f func(token ptxgen.U32, s common.Span)) {
-	c.EachSpan(tokens, c.gridWarp(), c.Shape.SMs*c.workWarps, stepBytes, f)
+	c.EachSpan(tokens, c.GridWarp(), c.Shape.SMs*c.workWarps, stepBytes, f)
 }
 
 // weighted is a row and its weight in each lane that stands for a top-k slot of a token.

@@ -169,7 +169,7 @@ func (r returner) postRows(w warp.Waiter) {
 			if r.Shape.LocalReduce {
 				active = row.index.NeN(0)
 			}
-			r.copyRows(row, active, r.Window.Add(out), common.Span{From: r.U32(0), To: r.U32(r.rowBytes)})
+			r.copyRows(row, active, r.Window.Add(out), r.WholeRow())
 			r.pipeline.Settle()
 			lastPeer.Set(peer)
 			ticket.Set(r.Table.Direct(peer).Stripe(r.Warp).

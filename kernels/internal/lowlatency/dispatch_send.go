@@ -67,7 +67,7 @@ func (d dispatcher) pieces() int { return abi.CeilDiv(d.loads(), stageVectors) }
 func (d dispatcher) stageTokens() {
 	pieces := d.pieces()
 	perPiece := abi.CeilDiv(d.loads(), pieces)
-	d.For(d.gridWarp(), d.Tokens.MulN(pieces), d.U32(d.Shape.SMs*abi.WorkerWarps), func(i ptxgen.U32) {
+	d.For(d.GridWarp(), d.Tokens.MulN(pieces), d.U32(d.Shape.SMs*abi.WorkerWarps), func(i ptxgen.U32) {
 		d.stagePiece(i.DivN(pieces), i.RemN(pieces).MulN(perPiece*ptxgen.WarpSize).Add(d.Lane()), perPiece)
 	})
 }

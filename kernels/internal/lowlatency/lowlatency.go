@@ -101,13 +101,10 @@ func (k *kernel) ifSound(body func(w warp.Waiter)) {
 // ownBlock numbers this block among those of all call slots.
 func (k *kernel) ownBlock() ptxgen.U32 { return k.CallSlot.MulN(k.Shape.SMs).Add(k.Block()) }
 
-// gridWarp numbers a warp within the grid, so that the first few are on different SMs.
-func (k *kernel) gridWarp() ptxgen.U32 { return k.Warp.MulN(k.Shape.SMs).Add(k.Block()) }
-
 // spread shares 0..n-1 among the work warps of every block, and gives a warp 32 of its share at a time.
 func (k *kernel) spread(n ptxgen.U32, f func(i ptxgen.U32, inside ptxgen.Pred)) {
 	all := k.Shape.SMs * k.workWarps
-	k.For(k.gridWarp(), n, k.U32(all*ptxgen.WarpSize), func(first ptxgen.U32) {
+	k.For(k.GridWarp(), n, k.U32(all*ptxgen.WarpSize), func(first ptxgen.U32) {
 		i := first.Add(k.Lane().MulN(all))
 		f(i, i.Lt(n))
 	})

@@ -38,7 +38,7 @@ type scaleTile struct {
 // writeScaleTile has a warp write its tile, if it has one. The last warps have the fewest tokens to place.
 func (d dispatcher) writeScaleTile() {
 	s := d.Shape
-	i := d.U32(s.SMs*d.workWarps - 1).Sub(d.gridWarp())
+	i := d.U32(s.SMs*d.workWarps - 1).Sub(d.GridWarp())
 	t := scaleTile{
 		source:     i.RemN(s.Ranks()),
 		firstToken: i.DivN(s.Ranks()).RemN(d.tokenTiles()).MulN(tileTokens),

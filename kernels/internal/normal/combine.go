@@ -154,7 +154,7 @@ func (c combiner) forward(stop ptxgen.U32) {
 			message := r.outgoing(i, c.Bool(true))
 			at := c.destinations(c.loadRoute(c.forwardedRoute(r.remote, first.Add(i))), r.remote)
 			out := output{data: message, weights: c.msg.Weights.In(message), slot: c.Lane}
-			c.sumRows(out, common.Span{From: c.U32(0), To: c.U32(c.msg.RowBytes)}, at)
+			c.sumRows(out, c.WholeRow(), at)
 		})
 		r.send(c.w, tokens)
 	})

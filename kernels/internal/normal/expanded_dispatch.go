@@ -40,8 +40,7 @@ func (k expanded) completeRows() {
 
 // writeIndices gives each row the index of its group. Workers take groups in turn.
 func (k expanded) writeIndices() {
-	first := k.Warp.MulN(k.Shape.SMs).Add(k.Block())
-	k.For(first, k.U32(k.bins.Groups), k.U32(k.allWorkers()), func(expert ptxgen.U32) {
+	k.For(k.GridWarp(), k.U32(k.bins.Groups), k.U32(k.allWorkers()), func(expert ptxgen.U32) {
 		before := k.tables.groupEnds.At(expert.SubN(1)).Load(ptxgen.When(expert.NeN(0)))
 		start := alignRows(before, k.batch(abi.BatchSlack))
 		k.For(start.Add(k.Lane()), k.tables.groupEnds.At(expert).Load(), k.U32(ptxgen.WarpSize), func(row ptxgen.U32) {

@@ -66,7 +66,7 @@ func (k byRank) placeOn(w warp.Waiter, local, _ ptxgen.U32) ptxgen.U64 {
 // countExpertRows sums the sources' counts for this rank's experts, shared out among all workers.
 func (k byRank) countExpertRows(w warp.Waiter) {
 	s := k.Shape
-	k.For(k.Warp.MulN(s.SMs).Add(k.Block()), k.U32(s.LocalExperts()), k.U32(k.allWorkers()), func(expert ptxgen.U32) {
+	k.For(k.GridWarp(), k.U32(s.LocalExperts()), k.U32(k.allWorkers()), func(expert ptxgen.U32) {
 		word := k.Local.MulN(s.LocalExperts()).Add(expert).AddN(k.mem.Record.Experts.Word())
 		sum := ptxgen.NewVar(k.U32(0))
 		k.Across(s.Ranks(), func(source ptxgen.U32, active ptxgen.Pred) {

@@ -57,7 +57,7 @@ func (k *kernel) stagingSlot(arena ptxgen.Global, worker, slot ptxgen.U32) ptxge
 	return k.mem.Arena.Stages.At(arena, k.workerIndex(worker).MulN(abi.StagingSlots).Add(slot))
 }
 
-// current is the staging slot of the last request, or the one that nextSlot has made free for the next.
+// current is the staging slot that nextSlot has made free for the next request.
 func (s stage) current() ptxgen.Global { return s.stagingSlot(s.Arena, s.Warp, s.slot.Get()) }
 
 // oldest is the staging slot of the request that nextSlot will wait for.
